@@ -1,0 +1,3 @@
+//! The `drain` Lambda function.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The `intake` Lambda function.
+
+fn main() {}

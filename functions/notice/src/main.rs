@@ -1,0 +1,3 @@
+//! The `notice` Lambda function.
+
+fn main() {}

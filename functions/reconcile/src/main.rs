@@ -1,0 +1,3 @@
+//! The `reconcile` Lambda function.
+
+fn main() {}

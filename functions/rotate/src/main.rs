@@ -1,0 +1,3 @@
+//! The `rotate` Lambda function.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! AWS clients, error classes and the way into a cluster.

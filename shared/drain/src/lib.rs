@@ -1,0 +1,1 @@
+//! Empties Kubernetes nodes, starting successors first; knows nothing of AWS.

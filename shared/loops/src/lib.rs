@@ -1,0 +1,1 @@
+//! What each Lambda function does, and the skeleton that the loops share.

@@ -1,0 +1,1 @@
+//! Notices, capacity and rotation of nodes.

@@ -1,0 +1,1 @@
+//! AWS resource kinds, their graph and the planner.

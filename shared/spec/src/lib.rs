@@ -1,0 +1,1 @@
+//! The cluster spec: types, parsing and validation, without I/O.

@@ -1,0 +1,1 @@
+//! What Drover keeps in S3: records, causes, reports and leases.
