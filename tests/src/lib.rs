@@ -1,1 +1,3 @@
 //! End-to-end scenarios, benchmarks and the sandbox.
+
+pub mod kubernetes;
