@@ -1,0 +1,1 @@
+"""A local AWS for Drover: MiniStack and moto, with the behaviour that they lack."""

@@ -1,0 +1,1 @@
+"""Auto Scaling groups that launch and terminate instances through lifecycle hooks."""

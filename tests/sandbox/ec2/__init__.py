@@ -1,0 +1,1 @@
+"""EC2: moto keeps the network; images, launch templates and instances are kept here."""

@@ -1,0 +1,1 @@
+"""EKS, with a real Kubernetes control plane behind each cluster."""

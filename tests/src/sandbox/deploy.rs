@@ -1,0 +1,56 @@
+//! Lays out what `sam build` would, from the workspace's own binaries, and runs `sam deploy`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::{STACK, Sandbox, binaries, installed, repository};
+
+/// Returns the folder of this sandbox's binaries: hard links, which a later build leaves alone.
+pub fn stage(dir: &Path) -> Result<PathBuf> {
+    let built = dir.join("bin");
+    fs::create_dir(&built)?;
+    let link = |name: &Path| {
+        fs::hard_link(binaries().join(name), built.join(name))
+            .with_context(|| format!("cannot find {}: run `cargo build --workspace`", name.display()))
+    };
+    link("drover".as_ref())?;
+    link("control-plane".as_ref())?;
+    for function in fs::read_dir(repository().join("functions"))? {
+        let name = function?.file_name();
+        link(name.as_ref())?;
+        // Zipping and unzipping the unoptimised binary itself would take most of the start-up time.
+        let bootstrap = dir.join("functions").join(&name).join("bootstrap");
+        fs::create_dir_all(dir.join("functions").join(&name))?;
+        fs::write(&bootstrap, format!("#!/bin/sh\nexec '{}'\n", built.join(&name).display()))?;
+        fs::set_permissions(&bootstrap, fs::Permissions::from_mode(0o755))?;
+    }
+    for file in ["template.yaml", "loop.asl.json"] {
+        fs::copy(repository().join(file), dir.join(file))?;
+    }
+    // SAM's check for a newer release has no switch, but it is skipped after a recent one.
+    fs::create_dir(dir.join(".aws-sam"))?;
+    let checked = json!({"lastVersionCheck": jiff::Timestamp::now().as_second(), "telemetryEnabled": false});
+    fs::write(dir.join(".aws-sam/metadata.json"), checked.to_string())?;
+    Ok(built)
+}
+
+impl Sandbox {
+    /// Creates the stack, or updates it. Each parameter is `Name=value`.
+    pub fn deploy(&self, parameters: &[&str]) -> Result<()> {
+        let mut sam = self.command(installed("sam/bin/sam"));
+        sam.current_dir(&self.dir).env("SAM_CLI_POLL_DELAY", "0.1");
+        sam.args(["deploy", "--stack-name", STACK, "--s3-bucket", "artifacts", "--capabilities", "CAPABILITY_IAM"]);
+        sam.args(["--no-confirm-changeset", "--no-fail-on-empty-changeset"]);
+        if !parameters.is_empty() {
+            sam.arg("--parameter-overrides").args(parameters);
+        }
+        let output = sam.as_std_mut().output().context("cannot run sam: run `python3 tests/sandbox/install.py`")?;
+        let printed = [output.stdout, output.stderr].concat();
+        ensure!(output.status.success(), "sam deploy failed:\n{}", String::from_utf8_lossy(&printed));
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! The sandbox refuses what AWS refuses, so that a pass on it means something.
+
+use aws_sdk_autoscaling::error::ProvideErrorMetadata;
+use aws_sdk_autoscaling::types::{LaunchTemplateSpecification, LifecycleHookSpecification, Tag};
+use aws_sdk_ec2::types::{
+    InstanceType, LaunchTemplateIamInstanceProfileSpecificationRequest, RequestLaunchTemplateData,
+};
+use aws_sdk_eks::types::{
+    AuthenticationMode, ClusterStatus, CreateAccessConfigRequest, NodegroupScalingConfig, NodegroupStatus,
+    VpcConfigRequest,
+};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use drover_tests::kubernetes::Workload;
+use drover_tests::sandbox::{Cluster, Sandbox};
+use serde_json::json;
+
+const SUBNETS: [&str; 2] = ["subnet-0a1b2c3d4e5f60711", "subnet-0a1b2c3d4e5f60712"];
+const NODE_POLICIES: [&str; 3] =
+    ["AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly", "AmazonEKS_CNI_Policy"];
+
+async fn role(cluster: &Cluster<'_>, service: &str, policies: &[&str]) -> String {
+    let (iam, name) = (aws_sdk_iam::Client::new(&cluster.aws), format!("{}-{service}", cluster.name));
+    let principal = json!({"Service": format!("{service}.amazonaws.com")});
+    let trust = json!({"Statement": [{"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"}]});
+    let made = iam.create_role().role_name(&name).assume_role_policy_document(trust.to_string()).send().await.unwrap();
+    for policy in policies {
+        let attach = iam.attach_role_policy().role_name(&name);
+        attach.policy_arn(format!("arn:aws:iam::aws:policy/{policy}")).send().await.unwrap();
+    }
+    made.role.unwrap().arn
+}
+
+async fn create_by_hand(cluster: &Cluster<'_>) -> aws_sdk_eks::types::Cluster {
+    let eks = aws_sdk_eks::Client::new(&cluster.aws);
+    let network = VpcConfigRequest::builder().subnet_ids(SUBNETS[0]).subnet_ids(SUBNETS[1]).build();
+    let access = CreateAccessConfigRequest::builder().authentication_mode(AuthenticationMode::Api).build();
+    let create = eks.create_cluster().name(&cluster.name).version("1.34").access_config(access);
+    let create = create.resources_vpc_config(network).role_arn(role(cluster, "eks", &["AmazonEKSClusterPolicy"]).await);
+    assert_eq!(create.send().await.unwrap().cluster.unwrap().status, Some(ClusterStatus::Creating));
+    let active = async || {
+        let described = eks.describe_cluster().name(&cluster.name).send().await.unwrap().cluster;
+        described.filter(|it| it.status == Some(ClusterStatus::Active))
+    };
+    cluster.eventually("the cluster", active).await
+}
+
+#[tokio::test]
+async fn a_managed_group_follows_its_auto_scaling_group_and_eks_drains_its_nodes() {
+    let cluster = Sandbox::shared().cluster("handmade").await;
+    let (eks, scaling) = (aws_sdk_eks::Client::new(&cluster.aws), aws_sdk_autoscaling::Client::new(&cluster.aws));
+    create_by_hand(&cluster).await;
+    let sizes = NodegroupScalingConfig::builder().min_size(1).desired_size(2).max_size(3).build();
+    let create = eks.create_nodegroup().cluster_name("handmade").nodegroup_name("main").scaling_config(sizes);
+    let create = create.subnets(SUBNETS[0]).subnets(SUBNETS[1]).node_role(role(&cluster, "ec2", &NODE_POLICIES).await);
+    create.send().await.unwrap();
+    let describe = eks.describe_nodegroup().cluster_name("handmade").nodegroup_name("main");
+    let group = async || describe.clone().send().await.unwrap().nodegroup.unwrap();
+    cluster.until("the group", async || group().await.status == Some(NodegroupStatus::Active)).await;
+    let nodes = cluster.nodes(2).await;
+    assert_ne!(nodes[0].zone, nodes[1].zone);
+
+    let refused = eks.delete_cluster().name("handmade").send().await.unwrap_err();
+    assert_eq!(refused.message(), Some("Cluster has nodegroups attached"));
+
+    // The creator's token, as the AWS CLI mints it, is an administrator's.
+    let config = cluster.sandbox.dir().join("handmade.kubeconfig").display().to_string();
+    cluster
+        .sandbox
+        .run("aws", &["eks", "update-kubeconfig", "--name", "handmade", "--kubeconfig", &config])
+        .await
+        .success();
+    let listed = cluster.sandbox.run("kubectl", &["--kubeconfig", &config, "get", "nodes"]).await.success();
+    assert!(listed.contains(&nodes[0].node), "{listed}");
+
+    let (kube, web) = (cluster.kube().await, Workload::deployment("web", 4));
+    web.create(&kube, "default").await.unwrap();
+    web.ready(&kube, "default").await;
+    let terminate = scaling.terminate_instance_in_auto_scaling_group().should_decrement_desired_capacity(true);
+    terminate.clone().instance_id(&nodes[0].id).send().await.unwrap();
+    let refused = terminate.instance_id(&nodes[1].id).send().await.unwrap_err();
+    assert!(refused.message().unwrap().contains("will violate group's min size constraint"));
+    cluster.nodes(1).await;
+    let pods = web.ready(&kube, "default").await;
+    assert!(pods.iter().all(|pod| pod.spec.as_ref().unwrap().node_name.as_ref() == Some(&nodes[1].node)));
+    assert_eq!(group().await.scaling_config.unwrap().desired_size, Some(1));
+}
+
+#[tokio::test]
+async fn an_instance_joins_only_once_a_real_one_would_and_waits_for_its_hook() {
+    let cluster = Sandbox::shared().cluster("homespun").await;
+    let aws = &cluster.aws;
+    let (ec2, iam, scaling) =
+        (aws_sdk_ec2::Client::new(aws), aws_sdk_iam::Client::new(aws), aws_sdk_autoscaling::Client::new(aws));
+    let made = create_by_hand(&cluster).await;
+    let network = made.resources_vpc_config.unwrap();
+    let node_role = role(&cluster, "ec2", &NODE_POLICIES).await;
+    iam.create_instance_profile().instance_profile_name("homespun").send().await.unwrap();
+    iam.add_role_to_instance_profile()
+        .instance_profile_name("homespun")
+        .role_name("homespun-ec2")
+        .send()
+        .await
+        .unwrap();
+    let own_group = ec2.create_security_group().group_name("homespun").description("Nodes").set_vpc_id(network.vpc_id);
+    let own_group = own_group.send().await.unwrap().group_id.unwrap();
+
+    let bootstrap = json!({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": {"cluster": {
+        "name": "homespun",
+        "apiServerEndpoint": made.endpoint,
+        "certificateAuthority": made.certificate_authority.unwrap().data,
+        "cidr": made.kubernetes_network_config.unwrap().service_ipv4_cidr,
+    }}});
+    let image = "/aws/service/eks/optimized-ami/1.34/amazon-linux-2023/x86_64/standard/recommended/image_id";
+    let image = aws_sdk_ssm::Client::new(aws).get_parameter().name(image).send().await.unwrap().parameter.unwrap();
+    let data = RequestLaunchTemplateData::builder()
+        .set_image_id(image.value)
+        .instance_type(InstanceType::M5Large)
+        .security_group_ids(&own_group)
+        .iam_instance_profile(LaunchTemplateIamInstanceProfileSpecificationRequest::builder().name("homespun").build())
+        .user_data(BASE64_STANDARD.encode(bootstrap.to_string()));
+    ec2.create_launch_template()
+        .launch_template_name("homespun")
+        .launch_template_data(data.build())
+        .send()
+        .await
+        .unwrap();
+    let hook = LifecycleHookSpecification::builder().lifecycle_hook_name("hold");
+    scaling
+        .create_auto_scaling_group()
+        .auto_scaling_group_name("homespun")
+        .launch_template(LaunchTemplateSpecification::builder().launch_template_name("homespun").build())
+        .vpc_zone_identifier(SUBNETS.join(","))
+        .min_size(1)
+        .max_size(1)
+        .tags(Tag::builder().key("kubernetes.io/cluster/homespun").value("owned").propagate_at_launch(true).build())
+        .lifecycle_hook_specification_list(hook.lifecycle_transition("autoscaling:EC2_INSTANCE_TERMINATING").build())
+        .send()
+        .await
+        .unwrap();
+
+    let stuck_on = async |problem: &str| {
+        let has_it = |machine: &drover_tests::sandbox::Machine| machine.problem.iter().any(|it| it.contains(problem));
+        cluster.until(problem, async || cluster.machines().await.iter().any(has_it)).await
+    };
+    stuck_on("no EC2_LINUX access entry").await;
+    let entry = aws_sdk_eks::Client::new(aws).create_access_entry().cluster_name("homespun");
+    entry.principal_arn(node_role).r#type("EC2_LINUX").send().await.unwrap();
+    stuck_on("port 443").await;
+    let rule = ec2.authorize_security_group_ingress().set_group_id(network.cluster_security_group_id);
+    rule.ip_protocol("tcp").from_port(443).to_port(443).cidr_ip("10.0.0.0/16").send().await.unwrap();
+    let old = cluster.nodes(1).await.remove(0);
+    let refused = ec2.delete_security_group().group_id(own_group).send().await.unwrap_err();
+    assert_eq!(refused.code(), Some("DependencyViolation"));
+
+    let terminate = scaling.terminate_instance_in_auto_scaling_group().should_decrement_desired_capacity(false);
+    terminate.instance_id(&old.id).send().await.unwrap();
+    cluster.until("a replacement", async || cluster.machines().await.iter().any(|it| it.in_service())).await;
+    assert_eq!(cluster.machines().await[0].lifecycle.as_deref(), Some("Terminating:Wait"));
+    let complete = scaling.complete_lifecycle_action().auto_scaling_group_name("homespun").lifecycle_hook_name("hold");
+    let complete = complete.instance_id(&old.id).lifecycle_action_result("CONTINUE");
+    complete.clone().send().await.unwrap();
+    assert!(complete.send().await.unwrap_err().message().unwrap().starts_with("No active Lifecycle Action found"));
+    cluster.terminated(&old.id).await;
+}

@@ -1,0 +1,3 @@
+//! Scenarios on the deployed stack. They share one sandbox, each with a cluster name of its own.
+
+mod emulator;
