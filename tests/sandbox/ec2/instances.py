@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ministack.services import kms
+
 from .. import events
 from ..api import AwsError, Tags, operation_of, page, passes, tag_list
 from ..world import ACCOUNT, Json, arn, delays, later, new_id
@@ -130,6 +132,11 @@ instances: dict[str, Instance] = {}
 _next_host: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
 
+def _auto_scaling_may_use(key_id: str) -> bool:
+    key = kms._resolve_key(key_id)
+    return bool(key and key["KeyState"] == "Enabled" and "AWSServiceRoleForAutoScaling" in str(key.get("Policy")))
+
+
 def launch(data: Json, instance_type: str, subnet_id: str, spot: bool, extra_tags: Tags) -> Instance:
     subnet, image = network.subnet(subnet_id), catalog.image(data.get("ImageId", ""))
     described = catalog.instance_type(instance_type)
@@ -142,6 +149,9 @@ def launch(data: Json, instance_type: str, subnet_id: str, spot: bool, extra_tag
         raise AwsError("Unsupported", f"Your requested instance type ({instance_type}) is not supported in the zone.")
     if missing := [group for group in templates.security_groups(data) if not network.security_group(group)]:
         raise AwsError("InvalidGroup.NotFound", f"The security group '{missing[0]}' does not exist.")
+    for disk in data.get("BlockDeviceMappings", []):
+        if "KmsKeyId" in disk.get("Ebs", {}) and not _auto_scaling_may_use(disk["Ebs"]["KmsKeyId"]):
+            raise AwsError("Client.InvalidKMSKey.InvalidState", "The KMS key provided is in an incorrect state.")
     address = subnet.cidr[4 + next(_next_host[subnet_id]) % (subnet.cidr.num_addresses - 5)]
     instance = Instance(instance_type, subnet, spot, image, data, str(address))
     instances[instance.id] = instance

@@ -5,6 +5,7 @@ from typing import Any
 from unittest.mock import patch
 
 from moto.ec2.models import ec2_backends
+from moto.ec2.models.security_groups import SecurityGroupRule
 
 from ..api import AwsError, Tags, operation_of
 from ..world import ACCOUNT, REGION, Json
@@ -13,6 +14,8 @@ VPC = "vpc-0a1b2c3d4e5f60718"
 
 backend: Any = ec2_backends[ACCOUNT][REGION]
 operation = operation_of("ec2")
+# moto reports a rule's description only if its peer is an address range.
+SecurityGroupRule.description = property(lambda rule: (rule.ip_range or rule.source_group).get("Description"))
 
 
 def seed() -> None:
@@ -24,8 +27,11 @@ def seed() -> None:
     gateway = backend.create_internet_gateway()
     backend.attach_internet_gateway(gateway.id, VPC)
     backend.create_route(public, "0.0.0.0/0", gateway_id=gateway.id)
-    nat = backend.create_nat_gateway("subnet-0a1b2c3d4e5f60721", backend.allocate_address("vpc").allocation_id)
+    address = backend.allocate_address("vpc", "203.0.113.10")
+    nat = backend.create_nat_gateway("subnet-0a1b2c3d4e5f60721", address.allocation_id)
     backend.create_route(private, "0.0.0.0/0", nat_gateway_id=nat.id)
+    with patch("moto.ec2.models.security_groups.random_security_group_id", return_value="sg-0a1b2c3d4e5f60731"):
+        backend.create_security_group("functions", "For the stack parameter FunctionSecurityGroup", VPC)
 
 
 def _seed_tier(prefix: str, first_block: int, role: str) -> str:
@@ -58,6 +64,11 @@ def default_route(subnet_id: str) -> Any:
     main = {"vpc-id": [subnet(subnet_id).vpc_id], "association.main": ["true"]}
     routes = (tables or backend.describe_route_tables(filters=main))[0].routes
     return next((route for route in routes if route.destination_cidr_block == "0.0.0.0/0"), None)
+
+
+def nat_address(subnet_id: str) -> str | None:
+    route = default_route(subnet_id)
+    return route.nat_gateway.address_set[0]["publicIp"] if route and route.nat_gateway else None
 
 
 def reaches_aws(subnet_id: str, public_address: bool) -> bool:

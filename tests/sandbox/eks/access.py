@@ -10,6 +10,7 @@ from ministack.services import eks as ministack_eks
 from .. import iam, world
 from ..api import AwsError, page, pick
 from ..world import ACCOUNT, Json, arn
+from .endpoint import reachable
 from .state import (
     Cluster,
     Resource,
@@ -94,7 +95,7 @@ def review_token(name: str, review: Json) -> Json:
     key = _signer(review["spec"]["token"], name)
     role = iam.session_role(key)
     status: Json = {"authenticated": False}
-    if role and name in clusters and (entry := entry_for(clusters[name], role)):
+    if role and name in clusters and (entry := entry_for(clusters[name], role)) and reachable(clusters[name], role):
         user = entry.view["username"].replace("{{SessionName}}", iam.caller(key))
         groups = [*entry.view["kubernetesGroups"], entry.group]
         status = {"authenticated": True, "user": {"username": user, "groups": groups}}
