@@ -1,1 +1,13 @@
 //! What each Lambda function does, and the skeleton that the loops share.
+
+// The SDK's futures nest deeply.
+#![recursion_limit = "256"]
+
+mod context;
+pub mod lambda;
+mod metrics;
+mod skeleton;
+
+pub use context::Context;
+pub use metrics::Metric;
+pub use skeleton::{Loop, Next, Pass, Turn};

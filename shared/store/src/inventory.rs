@@ -1,0 +1,140 @@
+//! What `reconcile` last saw of a cluster. Only it writes this; the other functions and the command line read it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_cloud::Result;
+use drover_spec::Version;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Document, Store};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Inventory {
+    /// The upload, or the request to end the cluster, that the rest speaks of.
+    pub revision: Option<String>,
+    pub state: State,
+    /// The control plane's live version.
+    pub version: Option<Version>,
+    /// Whether the functions have their access to Kubernetes.
+    pub reachable: bool,
+    /// Whether the control plane or its add-ons are being upgraded. Rotation starts nothing new meanwhile.
+    pub upgrading: bool,
+    /// The node groups that exist, by their name in the spec.
+    pub groups: BTreeMap<String, Group>,
+    /// Every resource, in the order of the plan.
+    pub resources: Vec<Progress>,
+    /// Things worth knowing that block nothing.
+    pub notes: Vec<String>,
+    /// The latest changes that undid someone's edit, oldest first.
+    pub repairs: Vec<Repair>,
+    /// Endpoint, issuer, roles, keys and the like.
+    pub outputs: BTreeMap<String, String>,
+    pub memory: Memory,
+}
+
+impl Document for Inventory {
+    const FORMAT: u32 = 1;
+}
+
+impl Inventory {
+    pub fn key(cluster: &str) -> String {
+        Store::key(cluster, "inventory.json")
+    }
+
+    pub async fn load(store: &Store, cluster: &str) -> Result<Self> {
+        Ok(store.get(&Self::key(cluster)).await?.unwrap_or_default())
+    }
+
+    /// The group that an Auto Scaling group serves, if it is one of this cluster's.
+    pub fn fleet(&self, auto_scaling_group: &str) -> Option<(&str, &Fleet)> {
+        (self.groups.iter())
+            .flat_map(|(name, group)| group.fleets().map(move |fleet| (name.as_str(), fleet)))
+            .find(|(_, fleet)| fleet.auto_scaling_group == auto_scaling_group)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    #[default]
+    Working,
+    Settled,
+    /// Nothing more can happen until someone acts.
+    Blocked,
+    Paused,
+    Destroyed,
+    Released,
+}
+
+/// The Auto Scaling groups behind one node group of the spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Group {
+    /// Where new nodes come from. Nothing if the spec no longer has the group.
+    pub current: Option<Fleet>,
+    /// Predecessors, each deleted once it is empty.
+    pub retiring: Vec<Fleet>,
+    /// The public SSM parameter that holds the ID of the newest image of the group's kind. Nothing for a custom image.
+    pub latest_image_parameter: Option<String>,
+}
+
+impl Group {
+    pub fn fleets(&self) -> impl Iterator<Item = &Fleet> {
+        self.current.iter().chain(&self.retiring)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fleet {
+    pub auto_scaling_group: String,
+    /// The EKS node group that owns it, if it is managed.
+    pub managed_group: Option<String>,
+    /// For an `asg` group, the template version that new instances get. Instances of any other are outdated.
+    pub template_version: Option<String>,
+}
+
+/// Where one resource stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// Its kind and name, such as `role/cluster`.
+    pub address: String,
+    pub stage: Stage,
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    Waiting,
+    Creating,
+    Updating,
+    Deleting,
+    Ready,
+    Blocked,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repair {
+    pub at: Timestamp,
+    pub address: String,
+    pub what: String,
+}
+
+/// What the planner carries from pass to pass. Losing it changes no running cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Memory {
+    /// The Kubernetes version that each unpinned add-on's version was chosen for.
+    pub addons_chosen_for: BTreeMap<String, Version>,
+    /// The keys of every tag that a spec has set. No other tag is ever removed.
+    pub tag_keys: BTreeSet<String>,
+    /// When each resource that has not shown up yet was last asked for, since AWS lists new things late.
+    pub creating: BTreeMap<String, Timestamp>,
+    /// Since when each resource's step has been failing.
+    pub failing: BTreeMap<String, Timestamp>,
+    /// The revision that the cluster last settled on. A later step under that revision repairs drift.
+    pub settled_revision: Option<String>,
+}
