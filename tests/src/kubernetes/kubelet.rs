@@ -178,7 +178,7 @@ async fn take(step: Step, client: Client, pod: Pod, ip: String) {
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     let containers: Vec<_> = containers.map(|it| json!({"name": it.name, "ready": ready, "state": state})).collect();
     let ready = json!({"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": now()});
-    let status = json!({"phase": phase, "podIP": ip, "podIPs": [{"ip": ip}], "conditions": [ready], "containerStatuses": containers});
+    let status = json!({"phase": phase, "podIP": ip, "conditions": [ready], "containerStatuses": containers});
     let (params, patch) =
         (PatchParams::default(), Patch::Strategic(json!({"metadata": {"uid": uid}, "status": status})));
     persist(|| api.patch_status(&name, &params, &patch)).await;

@@ -1,0 +1,10 @@
+//! The drain against a real control plane, with only the rights in its own RBAC rules.
+
+mod deadlines;
+mod eviction;
+mod guards;
+mod handover;
+mod nodes;
+mod resuming;
+mod scene;
+mod setbacks;
