@@ -15,6 +15,7 @@ sandbox: build
 	@$(BIN)/sandbox
 
 bench: build
+	@$(BIN)/bench $(ONLY)
 
 lint: tools
 	cargo fmt --all --check

@@ -35,7 +35,7 @@ pub fn example(name: &str) -> String {
 }
 
 /// Where `cargo build --workspace` has put the binaries.
-fn binaries() -> PathBuf {
+pub fn binaries() -> PathBuf {
     let program = std::env::current_exe().expect("the running program has a path");
     let folder = program.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
     folder.expect("the running program is in a folder").into()

@@ -5,6 +5,8 @@
 mod nodes;
 mod pods;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, HashSet};
 

@@ -32,12 +32,14 @@ impl<'a> Tally<'a> {
         let mut tally = Self::default();
         let sets = view.replica_sets_of(deployment);
         let owners = sets.iter().map(|set| &set.uid).chain([&deployment.uid]);
-        let members = owners.flat_map(|uid| view.pods_of(uid)).copied().filter(|pod| view.is_active(pod));
-        let (held, owned): (Vec<&Pod>, Vec<&Pod>) = members.partition(|pod| match view.memory.pending(pod) {
-            Some(Request::Hold) => true,
-            Some(Request::HandBack) => false,
-            _ => pod.held,
-        });
+        let members = owners.flat_map(|uid| view.pods_of(uid)).copied();
+        let (members, leaving): (Vec<&Pod>, Vec<&Pod>) = members.partition(|pod| view.is_active(pod));
+        let (held, owned): (Vec<&Pod>, Vec<&Pod>) =
+            members.into_iter().partition(|pod| match view.memory.pending(pod) {
+                Some(Request::Hold) => true,
+                Some(Request::HandBack) => false,
+                _ => pod.held,
+            });
 
         for set in sets {
             let has = owned.iter().filter(|pod| view.replica_set(pod).is_some_and(|it| it.uid == set.uid)).count();
@@ -45,6 +47,8 @@ impl<'a> Tally<'a> {
             tally.missing += short.max(0);
             tally.shedding |= short < 0;
         }
+        // An eviction that is under way may yet be refused, so its pod keeps its place in the surge.
+        tally.held += leaving.iter().map(|pod| i32::from(pod.held && !view.is_stopping(pod))).sum::<i32>();
         for pod in &held {
             tally.held += 1;
             tally.ready += i32::from(pod.is_ready());

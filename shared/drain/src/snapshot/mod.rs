@@ -11,6 +11,8 @@ use std::collections::HashMap;
 pub(crate) use feed::Feed;
 use kube::Client;
 pub(crate) use objects::{Attachment, Budget, Claim, Deployment, Namespace, Node, ReplicaSet, StatefulSet};
+#[cfg(test)]
+pub(crate) use pod::Owner;
 pub(crate) use pod::{OwnerKind, Phase, Pod};
 
 use crate::{Error, NodeRef};
