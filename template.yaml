@@ -658,8 +658,33 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - Effect: Allow
-                Action: s3:PutObject
-                Resource: !Sub ${StateBucket.Arn}/loops/*
+                Action: [s3:DeleteObject, s3:PutObject]
+                Resource:
+                  - !Sub ${StateBucket.Arn}/loops/*
+                  - !Sub ${StateBucket.Arn}/clusters/*/causes/*
+                  - !Sub ${StateBucket.Arn}/clusters/*/ledger.json
+                  - !Sub ${StateBucket.Arn}/clusters/*/roster.json
+              - Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeScalingActivities
+                  - ec2:DescribeImages
+                  - ec2:DescribeInstances
+                  - eks:DescribeNodegroup
+                Resource: "*"
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
+              - Sid: ResizeWhatIsOurs
+                Effect: Allow
+                Action:
+                  - autoscaling:SetDesiredCapacity
+                  - autoscaling:TerminateInstanceInAutoScalingGroup
+                  - autoscaling:UpdateAutoScalingGroup
+                  - eks:UpdateNodegroupConfig
+                Resource: "*"
+                Condition:
+                  StringEquals: { aws:ResourceTag/drover.dev/stack: !Ref AWS::StackName }
 
   NoticeRole:
     Type: AWS::IAM::Role
@@ -676,6 +701,19 @@ Resources:
               - Effect: Allow
                 Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
                 Resource: !GetAtt Notices.Arn
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource:
+                  - !Sub ${StateBucket.Arn}/clusters/*/causes/*
+                  - !Sub ${StateBucket.Arn}/clusters/*/launches/*
+              - Effect: Allow
+                Action: ec2:DescribeInstances
+                Resource: "*"
+              - Effect: Allow
+                Action: autoscaling:CompleteLifecycleAction
+                Resource: "*"
+                Condition:
+                  StringEquals: { aws:ResourceTag/drover.dev/stack: !Ref AWS::StackName }
 
   DrainRole:
     Type: AWS::IAM::Role
@@ -690,8 +728,28 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - Effect: Allow
-                Action: s3:PutObject
-                Resource: !Sub ${StateBucket.Arn}/loops/*
+                Action: [s3:DeleteObject, s3:PutObject]
+                Resource:
+                  - !Sub ${StateBucket.Arn}/loops/*
+                  - !Sub ${StateBucket.Arn}/clusters/*/causes/*
+                  - !Sub ${StateBucket.Arn}/clusters/*/drains.json
+                  - !Sub ${StateBucket.Arn}/clusters/*/launches/*
+              - Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeLifecycleHooks
+                  - ec2:DescribeInstances
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+              - Effect: Allow
+                Action:
+                  - autoscaling:CompleteLifecycleAction
+                  - autoscaling:RecordLifecycleActionHeartbeat
+                  - autoscaling:TerminateInstanceInAutoScalingGroup
+                Resource: "*"
+                Condition:
+                  StringEquals: { aws:ResourceTag/drover.dev/stack: !Ref AWS::StackName }
 
   # ---- The most that a role made from a spec may do ------------------------------------------------------------------
 

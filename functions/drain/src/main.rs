@@ -1,3 +1,8 @@
-//! The `drain` Lambda function.
+#![recursion_limit = "256"]
 
-fn main() {}
+use drover_loops::{drain::Drain, lambda};
+
+#[tokio::main]
+async fn main() -> Result<(), lambda_runtime::Error> {
+    lambda::serve_loop::<Drain>().await
+}

@@ -1,3 +1,8 @@
-//! The `notice` Lambda function.
+#![recursion_limit = "256"]
 
-fn main() {}
+use drover_loops::{lambda, notice};
+
+#[tokio::main]
+async fn main() -> Result<(), lambda_runtime::Error> {
+    lambda::serve(notice::handle).await
+}

@@ -1,3 +1,8 @@
-//! The `rotate` Lambda function.
+#![recursion_limit = "256"]
 
-fn main() {}
+use drover_loops::{lambda, rotate::Rotate};
+
+#[tokio::main]
+async fn main() -> Result<(), lambda_runtime::Error> {
+    lambda::serve_loop::<Rotate>().await
+}

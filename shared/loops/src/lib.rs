@@ -4,8 +4,11 @@
 #![recursion_limit = "256"]
 
 mod context;
+pub mod drain;
 pub mod lambda;
 mod metrics;
+pub mod notice;
+pub mod rotate;
 mod skeleton;
 
 pub use context::Context;

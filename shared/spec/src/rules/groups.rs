@@ -61,6 +61,9 @@ fn sizes(group: &NodeGroup, refuse: &mut Refuse) {
     refuse(group.size.is_some() && group.initial_size.is_some(), "initialSize", "`size` already sets the first size");
     let too_short = group.max_lifetime.is_some_and(|lifetime| lifetime.0.as_hours() < 1);
     refuse(too_short, "maxLifetime", "the shortest lifetime is `1h`");
+    refuse(group.rotation.force && group.max_lifetime.is_none(), "rotation.force", "`force` needs `maxLifetime`");
+    let too_long = group.drain.termination_timeout.0 > jiff::SignedDuration::from_hours(48);
+    refuse(too_long, "drain.terminationTimeout", "Auto Scaling holds an instance for at most `48h`");
 }
 
 fn placement(spec: &Spec, group: &NodeGroup, refuse: &mut Refuse) {

@@ -1,0 +1,5 @@
+mod events;
+mod placement;
+mod properties;
+mod rotation;
+mod world;
