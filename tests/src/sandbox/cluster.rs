@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use aws_config::SdkConfig;
+use drover_cloud::{Aws, Stack};
+use drover_store::{Inventory, Record, State, Store};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Call, Fault, Injected, LogLine, Machine, Run, Sandbox};
+use super::{Call, Fault, Injected, LogLine, Machine, Run, STACK, Sandbox};
 use crate::kubernetes::Access;
 
 /// Long enough for a loaded machine; only a failing test waits this long. `SANDBOX_PATIENCE` sets other seconds.
@@ -22,12 +24,17 @@ pub struct Cluster<'a> {
     pub sandbox: &'a Sandbox,
     /// For SDK clients.
     pub aws: SdkConfig,
+    /// Drover's own records.
+    pub store: Store,
 }
 
 impl Sandbox {
     /// Calls and logs are matched to a cluster by name, so choose one word that nothing else uses.
     pub async fn cluster(&self, name: &str) -> Cluster<'_> {
-        Cluster { name: name.into(), sandbox: self, aws: self.aws().await }
+        let config = self.aws().await;
+        let aws = Aws::new(config.clone());
+        let stack = Stack::find(&aws, STACK).await.expect("SSM answers").expect("the stack is deployed");
+        Cluster { name: name.into(), sandbox: self, aws: config, store: Store::new(&aws, &stack) }
     }
 }
 
@@ -80,6 +87,35 @@ access:
     /// The spec's key in the spec bucket.
     pub fn key(&self) -> String {
         format!("specs/{}.yaml", self.name)
+    }
+
+    pub async fn record(&self) -> Record {
+        Record::load(&self.store, &self.name).await.expect("the record can be read")
+    }
+
+    pub async fn inventory(&self) -> Inventory {
+        Inventory::load(&self.store, &self.name).await.expect("the inventory can be read")
+    }
+
+    /// Waits until the cluster has settled on this upload and `reconcile` has ended.
+    pub async fn settled_on(&self, revision: &str) -> Inventory {
+        let settled = |it: &Inventory| it.state == State::Settled && it.revision.as_deref() == Some(revision);
+        let inventory =
+            self.eventually("the cluster to settle", async || Some(self.inventory().await).filter(settled)).await;
+        self.loop_ended("reconcile").await;
+        inventory
+    }
+
+    /// Uploads the spec and waits until the cluster has settled on it.
+    pub async fn settle(&self, spec: &str) -> Inventory {
+        self.settled_on(&self.upload(spec).await).await
+    }
+
+    /// Sets a node group's size as cluster-autoscaler would.
+    pub async fn autoscale(&self, group: &str, size: i32) {
+        let fleet = self.inventory().await.groups[group].current.clone().expect("the group exists");
+        let set = aws_sdk_autoscaling::Client::new(&self.aws).set_desired_capacity().desired_capacity(size);
+        set.auto_scaling_group_name(fleet.auto_scaling_group).send().await.expect("the size is within bounds");
     }
 
     /// Polls until `probe` yields a value.

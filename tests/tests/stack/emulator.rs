@@ -162,3 +162,24 @@ async fn an_instance_joins_only_once_a_real_one_would_and_waits_for_its_hook() {
     assert!(complete.send().await.unwrap_err().message().unwrap().starts_with("No active Lifecycle Action found"));
     cluster.terminated(&old.id).await;
 }
+
+#[tokio::test]
+async fn a_stopped_sandbox_leaves_no_process_or_file() {
+    let sandbox = Sandbox::start(&[]).unwrap();
+    let dir = sandbox.dir().to_owned();
+    let processes = || {
+        let commands = std::fs::read_dir("/proc").unwrap().flatten().map(|it| std::fs::read(it.path().join("cmdline")));
+        commands.flatten().filter(|command| String::from_utf8_lossy(command).contains(dir.to_str().unwrap())).count()
+    };
+    let cluster = sandbox.cluster("leftover").await;
+    create_by_hand(&cluster).await;
+    sandbox.fire_schedule().await;
+    assert!(processes() >= 6, "the emulator and a control plane");
+
+    // Its control plane is left running, as when a test is interrupted.
+    std::mem::forget(cluster);
+    drop(sandbox);
+
+    drover_tests::kubernetes::eventually("every process to end", || async { (processes() == 0).then_some(()) }).await;
+    assert!(!dir.exists());
+}

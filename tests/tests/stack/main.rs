@@ -1,3 +1,4 @@
 //! Scenarios on the deployed stack. They share one sandbox, each with a cluster name of its own.
 
 mod emulator;
+mod uploads;
