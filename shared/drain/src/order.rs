@@ -1,7 +1,6 @@
 //! What a caller asks for: which node, why, by when, and how gently.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +21,7 @@ pub enum NodeId {
 
 impl NodeRef {
     /// Pins to the Node's UID.
-    pub fn of(node: &Node) -> Self {
+    pub fn of(node: &impl ResourceExt) -> Self {
         Self { name: node.name_any(), id: NodeId::Uid(node.uid().unwrap_or_default()) }
     }
 }

@@ -44,6 +44,7 @@ pub enum NodeState {
     Expired,
     /// The Node no longer exists, or its name now belongs to another machine.
     Gone,
+    /// Its time ran out, or its marks could not be undone. It is still cordoned.
     GaveUp,
     Withdrawn,
 }
@@ -67,7 +68,7 @@ impl Display for NodeState {
             Self::Drained => f.write_str("drained"),
             Self::Expired => f.write_str("the deadline came before every pod had gone"),
             Self::Gone => f.write_str("no longer in the cluster"),
-            Self::GaveUp => f.write_str("timed out, and still cordoned"),
+            Self::GaveUp => f.write_str("given up"),
             Self::Withdrawn => f.write_str("called off"),
         }
     }

@@ -154,8 +154,9 @@ impl Run {
         if let Some(message) = self.feed.fault() {
             plan.actions.retain(Action::is_safe_when_blind);
             for node in &mut plan.nodes {
-                let before = self.recorder.state(&node.order.node).filter(|state| state.is_finished());
-                node.state = before.cloned().unwrap_or(NodeState::Waiting(Wait::Error { message: message.into() }));
+                if !node.state.is_finished() || self.recorder.state(&node.order.node) != Some(&node.state) {
+                    node.state = NodeState::Waiting(Wait::Error { message: message.into() });
+                }
             }
         }
         for node in &plan.nodes {

@@ -51,8 +51,11 @@ impl<'a> Site<'a> {
         let attempt = view.memory.attempt(&node.uid);
         let marking = attempt.failure.as_ref().map_or(Wait::Cordon, |it| Wait::Error { message: it.message.clone() });
         if order.withdrawn {
-            if attempt.pending(&node.version).is_none() && (!node.marked_by_us || attempt.hopeless().is_some()) {
+            if attempt.pending(&node.version).is_none() && !node.marked_by_us {
                 return NodeState::Withdrawn;
+            }
+            if attempt.hopeless().is_some() {
+                return NodeState::GaveUp;
             }
             self.mark(view, plan, vec![Mark::Uncordon]);
             return NodeState::Waiting(Wait::Turn);
