@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use chores::Chores;
 use drover_cloud::{Error, Result};
-use drover_drain::{NodeState, Progress, Report};
+use drover_drain::{NodeReport, NodeState, Order, Progress, Report};
 use drover_nodes::{Targets, cluster, status::Drains};
 use drover_store::{Inventory, Record};
 use jiff::{SignedDuration, Timestamp};
@@ -22,6 +22,8 @@ use crate::{Context, Loop, Metric, Next, Pass};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A drain that has been blocked this long waits in Step Functions, where it holds no concurrency.
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
+/// The same, for a drain that the last pass left blocked.
+const GLANCE: Duration = Duration::from_millis(200);
 /// What is kept of an invocation for the last chores.
 const RESERVE: SignedDuration = SignedDuration::from_secs(45);
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_secs(60);
@@ -35,9 +37,10 @@ impl Pass for Drain {
 
     async fn run(context: &Context, cluster: &str, deadline: Timestamp) -> Result<Next> {
         let Context { aws, stack, store } = context;
-        let (record, inventory, client) = tokio::try_join!(
+        let (record, inventory, drains, client) = tokio::try_join!(
             Record::load(store, cluster),
             Inventory::load(store, cluster),
+            Drains::load(store, cluster),
             cluster::connect(aws, stack, cluster),
         )?;
         let Some(client) = client else { return Ok(Next::Done) };
@@ -49,6 +52,9 @@ impl Pass for Drain {
             other => return chores.tend_hooks(&watcher.view()).await.and(other).map(|_| Next::Done),
         };
 
+        let was_blocked =
+            |order: &Order| drains.reports.iter().any(|it| it.node == order.node && it.blockers().next().is_some());
+        let idle_limit = if first.orders.iter().all(was_blocked) { GLANCE } else { IDLE_LIMIT };
         let (orders, ordered) = watch::channel(first.orders.clone());
         let (views, viewed) = watch::channel(first);
         let (progress, progressed) = mpsc::unbounded_channel();
@@ -56,7 +62,7 @@ impl Pass for Drain {
         let targets = Targets::new(aws, cluster, fleets.collect());
         let drain = drover_drain::Drain {
             stop_at: Some(deadline - RESERVE),
-            stop_when_idle: Some(IDLE_LIMIT),
+            stop_when_idle: Some(idle_limit),
             progress: Some(progress),
             ..drover_drain::Drain::new(client.clone())
         };
@@ -79,11 +85,7 @@ impl Pass for Drain {
 }
 
 /// A failed look leaves the orders as they were: a fault in S3 must not stop a drain that has a deadline.
-async fn follow(
-    watcher: &mut Watcher<'_>,
-    orders: &watch::Sender<Vec<drover_drain::Order>>,
-    views: &watch::Sender<View>,
-) {
+async fn follow(watcher: &mut Watcher<'_>, orders: &watch::Sender<Vec<Order>>, views: &watch::Sender<View>) {
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
         match watcher.look().await {
@@ -124,8 +126,7 @@ async fn keep_up(
 
 async fn publish(context: &Context, cluster: &str, report: &Report) -> Result<()> {
     let now = Timestamp::now();
-    let is_stuck =
-        |node: &&drover_drain::NodeReport| node.blockers().next().is_some() && now > node.since + ALARM_AFTER;
+    let is_stuck = |node: &&NodeReport| node.blockers().next().is_some() && now > node.since + ALARM_AFTER;
     context.count(Metric::Blocked, cluster, report.nodes.iter().filter(is_stuck).count() + report.still_held.len());
     context.count(
         Metric::MissedDeadlines,

@@ -114,7 +114,8 @@ impl<'a> Watcher<'a> {
         for (id, node) in nodes.iter() {
             let causes = causes_of(id);
             let was_ordered = self.seen.contains(id) || orders::is_cordoned_by_stack(id, node);
-            if if causes.drains() { causes.drained.is_none() } else { was_ordered && state(id) == State::Up } {
+            let is_called_off = was_ordered && !causes.drains() && state(id) == State::Up;
+            if is_called_off || (causes.drains() && causes.drained.is_none()) {
                 orders.push(Order {
                     down: state(id) >= State::Stopped,
                     ..orders::order(id, node, &causes, &settings(&causes), now)

@@ -150,7 +150,12 @@ async fn record(context: &Context, cluster: &str, instance: &str, news: &[&&Foun
     for found in news {
         if let Signal::Hook { transition: Transition::Launch, fleet } = &found.notice.signal {
             let launch = Launch { fleet: fleet.clone(), since: found.notice.at };
-            context.store.swap(&Launch::key(cluster, instance), &launch, None).await?;
+            let earliest = |known: &mut Launch| {
+                if known.fleet.is_empty() || launch.since < known.since {
+                    known.clone_from(&launch);
+                }
+            };
+            context.store.update(&Launch::key(cluster, instance), earliest).await?;
         } else {
             causes.push(found);
         }

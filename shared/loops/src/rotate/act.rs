@@ -1,10 +1,7 @@
 //! Carries out the plans of one pass.
 
 use drover_cloud::{Error, Result};
-use drover_drain::{
-    marks::{self, Mark},
-    names::HELD,
-};
+use drover_drain::marks::{self, Mark};
 use drover_nodes::{
     Causes, PARALLEL, PerInstance, Reason,
     capacity::Capacity,
@@ -14,8 +11,7 @@ use drover_nodes::{
     rotation::{Group, Machine, Observation, Pace, Plan, Resize, Wait},
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client, api::ListParams};
+use kube::Client;
 
 use crate::{Context, Loop};
 
@@ -36,14 +32,7 @@ pub async fn act(
         |(id, node)| orders::is_cordoned_by_stack(id, node) && machines(seen).all(|it| it.id != id || !it.is_leaving());
     let has_marks = seen.nodes.iter().map(|(id, node)| (id.as_str(), node)).any(is_stale);
     let is_idle = plans.iter().all(|plan| plan.pace == Pace::Idle);
-    // The last two revive a drain loop that has died.
-    let is_unfinished = |it: &Machine| it.causes.drains() && it.causes.drained.is_none();
-    let is_overlooked =
-        |it: &Machine| is_unfinished(it) && it.causes.since().is_some_and(|at| is_reminder_due(at, seen));
-    if has_orders
-        || machines(seen).any(is_overlooked)
-        || (is_idle && (has_marks || machines(seen).any(is_unfinished) || any_held(client).await?))
-    {
+    if has_orders || (is_idle && has_marks) {
         context.wake(Loop::Drain, cluster).await?;
     }
 
@@ -68,11 +57,6 @@ pub async fn act(
 
 fn machines<'a>(seen: &'a Observation) -> impl Iterator<Item = &'a Machine> {
     seen.scene.groups.iter().flat_map(|group| &group.machines)
-}
-
-/// True during one pass or so in every five minutes of a long drain.
-fn is_reminder_due(since: jiff::Timestamp, seen: &Observation) -> bool {
-    seen.scene.now.duration_since(since).as_secs() % 300 >= 285
 }
 
 /// Whether the plan leaves `reconcile` a retiring fleet to delete, or a maximum to lower.
@@ -157,9 +141,4 @@ async fn discard_causes(context: &Context, seen: &Observation<'_>) -> Result<()>
     let ended = ended.filter(|id| machines(seen).all(|machine| machine.id != *id));
     let deletions = stream::iter(ended).map(async |id| context.store.delete(&Causes::key(seen.spec.name(), id)).await);
     deletions.buffer_unordered(PARALLEL).try_collect().await
-}
-
-async fn any_held(client: &Client) -> Result<bool> {
-    let held = Api::<Pod>::all(client.clone()).list_metadata(&ListParams::default().labels(HELD)).await?;
-    Ok(!held.items.is_empty())
 }
