@@ -25,6 +25,8 @@ async fn a_single_replica_serves_throughout_even_under_min_available_one() {
     assert_eq!(pods[0].held_up_by[0], Wait::Successor);
     assert!(pods[0].signalled_at.is_some() && pods[0].signalled_at <= pods[0].gone_at);
     assert!(scene.held().await.is_empty());
+    let deployment = scene.api::<Deployment>().get("web").await.unwrap();
+    assert_eq!(deployment.metadata.generation, Some(1), "an autoscaler or GitOps would revert a change of spec");
     let events = scene.events(&scene.name, &pods[0].name).await;
     assert_eq!(events, ["HandedOver", "HandoverStarted"]);
     assert_eq!(scene.events("default", &scene.old.name).await, ["DrainStarted", "Drained"]);

@@ -6,5 +6,6 @@ mod guards;
 mod handover;
 mod nodes;
 mod resuming;
+mod route;
 mod scene;
 mod setbacks;

@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use drover_drain::names::HOLD;
-use drover_drain::{Departure, Drain, Error, NoTraffic, NodeState, PodState, Report, Wait};
-use drover_tests::kubernetes::{Access, Workload, is_serving};
+use drover_drain::names::{HOLD, SAFE_TO_EVICT};
+use drover_drain::{Departure, Drain, Error, NoTraffic, NodeState, Order, PodState, Report, Wait};
+use drover_tests::kubernetes::{Workload, eventually, is_serving};
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-use crate::scene::{DRAINER, Running, Scene, client_without, is_cordoned, patch, plane, seconds};
+use crate::route::{Route, unreliable_client};
+use crate::scene::{Running, Scene, client_without, is_cordoned, patch, seconds};
 use crate::setbacks::assert_restored;
 
 /// A scene whose drain died while it held the one pod of `web`, which is returned as it first was.
@@ -34,28 +35,6 @@ async fn set_hold_to_lapse(scene: &Scene, until: Timestamp) {
     let mut hold: Value = serde_json::from_str(&held.annotations()[HOLD]).unwrap();
     hold["until"] = json!(until);
     patch(&scene.api::<Pod>(), &held.name_any(), json!({"metadata": {"annotations": {HOLD: hold.to_string()}}})).await;
-}
-
-/// A way to the API server that is cut while the switch is off.
-async fn unreliable_route() -> (Access, watch::Sender<bool>) {
-    let direct = plane().await.access.clone();
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let access = Access { endpoint: format!("https://{}", listener.local_addr().unwrap()), ..direct.clone() };
-    let (switch, connected) = watch::channel(true);
-    tokio::spawn(async move {
-        while let Ok((mut near, _)) = listener.accept().await {
-            let mut far = TcpStream::connect(direct.endpoint.trim_start_matches("https://")).await.unwrap();
-            let mut connected = connected.clone();
-            tokio::spawn(async move {
-                tokio::select! {
-                    biased;
-                    _ = connected.wait_for(|on| !on) => {}
-                    _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
-                }
-            });
-        }
-    });
-    (access, switch)
 }
 
 #[tokio::test]
@@ -180,15 +159,58 @@ async fn pods_that_cannot_be_listed_are_not_taken_for_none() {
 #[tokio::test]
 async fn a_drain_that_loses_the_api_server_says_so_and_carries_on_when_it_returns() {
     let scene = Scene::with("cut-off", Workload::deployment("web", 1).never_ready()).await;
-    let (route, connected) = unreliable_route().await;
-    let drain = Drain { client: route.client_as(Some(DRAINER)).await.unwrap(), ..scene.drain() };
+    let (client, route) = unreliable_client().await;
+    let drain = Drain { client, ..scene.drain() };
     let mut drain = Running::start(drain, vec![scene.order()], NoTraffic);
     drain.until_waiting(1, Wait::Successor).await;
 
-    connected.send(false).unwrap();
+    route.send(Route::Cut).unwrap();
     drain.until_node_is(&scene.old, |state| matches!(state, NodeState::Waiting(Wait::Error { .. }))).await;
     scene.admit_successors("web", 1).await;
-    connected.send(true).unwrap();
+    route.send(Route::Open).unwrap();
 
     assert_eq!(drain.drained().await[0].departure, Some(Departure::HandedOver));
+}
+
+#[tokio::test]
+async fn a_drain_whose_watch_lags_cannot_remove_a_new_pod_with_an_old_name() {
+    let scene = Scene::new("lagging").await;
+    for app in ["db", "witness"] {
+        scene.run(Workload::stateful_set(app, 1).annotate(SAFE_TO_EVICT, "false")).await;
+    }
+    scene.node("spare").await;
+    let (client, route) = unreliable_client().await;
+    let order = scene.order();
+    let mut drain = Running::start(Drain { client, ..scene.drain() }, vec![order.clone()], NoTraffic);
+    drain.until_waiting(2, Wait::Annotation { key: SAFE_TO_EVICT.into() }).await;
+    let moved = async |app| {
+        let elsewhere =
+            |pod: &Pod| is_serving(pod) && pod.spec.as_ref().unwrap().node_name != Some(scene.old.name.clone());
+        scene.until_pods(app, |pods| pods.iter().any(elsewhere)).await.remove(0)
+    };
+
+    route.send(Route::Lagging).unwrap();
+    scene.api::<Pod>().delete("db-0", &DeleteParams::default()).await.unwrap();
+    let newcomer = moved("db").await;
+    drain.orders.send(vec![Order { deadline: Some(order.since + seconds(600)), ..order }]).unwrap();
+    moved("witness").await;
+    route.send(Route::Open).unwrap();
+
+    assert_eq!(drain.drained().await[0].departure, Some(Departure::Other));
+    assert_eq!(scene.pods("db").await, [newcomer]);
+}
+
+#[tokio::test]
+async fn a_pod_left_held_through_a_rollout_is_collected_even_if_its_replica_set_was_pruned() {
+    let (scene, original) = crashed("pruned").await;
+    let second_version = json!({"metadata": {"annotations": null}});
+    patch(&scene.api::<Deployment>(), "web", json!({"spec": {"revisionHistoryLimit": 0, "template": second_version}}))
+        .await;
+    let (sets, first) = (scene.api::<ReplicaSet>(), &original.owner_references()[0].name);
+    eventually("the old ReplicaSet to go", || async { sets.get_opt(first).await.unwrap().is_none().then_some(()) })
+        .await;
+
+    sweep(&scene, &scene.name).await;
+
+    scene.until_pods("web", |pods| pods.len() == 1 && pods[0].uid() != original.uid()).await;
 }

@@ -181,3 +181,37 @@ fn a_grace_period_longer_than_the_notice_still_leaves_time_for_a_successor() {
     pod.grace = seconds(300);
     assert_eq!(last_moment(pod, &world.orders[0]), Some(START + seconds(30)));
 }
+
+#[test]
+fn an_empty_node_is_not_done_while_the_scheduler_may_still_bind_to_it() {
+    let mut world = World::new(&[]);
+    FAIR_ROUND.repeat(3).into_iter().for_each(|next| world.play(next));
+    assert_eq!(world.plan().nodes[0].state, NodeState::Waiting(Wait::Cordon));
+
+    world.now += seconds(2);
+    world.play(Move::Plan(0));
+    assert_eq!(world.plan().nodes[0].state, NodeState::Drained);
+}
+
+#[test]
+fn a_pod_held_on_a_node_that_has_gone_is_deleted_so_that_its_successor_is_kept() {
+    let mut world = World::new(&[(1, vec![0])]);
+    FAIR_ROUND[..5].repeat(2).into_iter().for_each(|next| world.play(next));
+    world.play(Move::Watch);
+    world.seen.nodes.remove("a");
+
+    assert!(matches!(world.plan().actions[..], [Action::Pod { verb: Verb::Delete { .. }, .. }]));
+}
+
+#[test]
+fn an_undo_that_keeps_failing_is_not_reported_as_done() {
+    let mut world = budgeted(1, Budget::default());
+    world.orders.truncate(1);
+    world.orders[0].withdrawn = true;
+    while let [action] = &world.plan().actions.clone()[..] {
+        world.memory.begin(action);
+        world.memory.end(action, &Outcome::Failed("denied".into()), world.now);
+        world.now += seconds(10);
+    }
+    assert_eq!(world.plan().nodes[0].state, NodeState::GaveUp);
+}
