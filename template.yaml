@@ -2,6 +2,12 @@ AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: Drover keeps Kubernetes clusters as their specs say, and moves pods before their nodes die.
 
+Metadata:
+  cfn-lint:
+    config:
+      # It takes the empty defaults for subnet IDs, which are used only when given.
+      ignore_checks: [W1030]
+
 Parameters:
   RolePath:
     Type: String
@@ -334,6 +340,7 @@ Resources:
             Action:
               - autoscaling:DescribeAutoScalingGroups
               - autoscaling:DescribeLifecycleHooks
+              - autoscaling:DescribeScalingActivities
               - ec2:DescribeAddresses
               - ec2:DescribeAvailabilityZones
               - ec2:DescribeImages
@@ -374,12 +381,14 @@ Resources:
               - iam:GetRole
               - iam:GetRolePolicy
               - iam:ListAttachedRolePolicies
-              - iam:ListInstanceProfilesForRole
+              - iam:ListInstanceProfiles
               - iam:ListRolePolicies
               - iam:ListRoles
               - kms:DescribeKey
               - kms:GetKeyPolicy
               - kms:GetKeyRotationStatus
+              - kms:ListGrants
+              - kms:ListKeys
               - kms:ListResourceTags
               - logs:DescribeLogGroups
               - logs:ListTagsForResource
@@ -620,6 +629,8 @@ Resources:
                   - ec2:ModifyVpcEndpoint
                   - ec2:RevokeSecurityGroupEgress
                   - ec2:RevokeSecurityGroupIngress
+                  - ec2:UpdateSecurityGroupRuleDescriptionsEgress
+                  - ec2:UpdateSecurityGroupRuleDescriptionsIngress
                   - eks:TagResource
                   - eks:UntagResource
                   - kms:CreateAlias

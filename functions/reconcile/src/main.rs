@@ -1,3 +1,8 @@
-//! The `reconcile` Lambda function.
+#![recursion_limit = "256"]
 
-fn main() {}
+use drover_loops::{lambda, reconcile::Reconcile};
+
+#[tokio::main]
+async fn main() -> Result<(), lambda_runtime::Error> {
+    lambda::serve_loop::<Reconcile>().await
+}

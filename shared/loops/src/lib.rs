@@ -5,9 +5,12 @@
 
 mod context;
 pub mod drain;
+pub mod intake;
 pub mod lambda;
 mod metrics;
 pub mod notice;
+pub mod reconcile;
+pub mod review;
 pub mod rotate;
 mod skeleton;
 

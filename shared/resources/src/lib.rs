@@ -1,1 +1,31 @@
 //! AWS resource kinds, their graph and the planner.
+//!
+//! [`World::observe`] reads, [`plan`] decides without I/O, and [`Step::perform`] starts one operation.
+
+// The SDK's futures nest deeply.
+#![recursion_limit = "256"]
+
+mod blueprint;
+mod boot;
+mod facts;
+mod field;
+mod image;
+mod kind;
+pub mod kinds;
+mod owner;
+mod plan;
+mod planner;
+mod policy;
+mod preflight;
+mod presets;
+mod scope;
+mod world;
+
+pub use blueprint::{Inputs, Surge, plan};
+pub use field::{Change, Effect};
+pub use kind::{Kind, Live, Phase};
+pub use owner::Owner;
+pub use plan::{Action, Gate, Plan, Step};
+pub use preflight::{misaddressed, preflight};
+pub use scope::Scope;
+pub use world::World;

@@ -82,6 +82,22 @@ section! {
     }
 }
 
+impl Rule {
+    /// Admits TCP to one port.
+    pub fn inbound(port: u16, description: &str, cidrs: &[IpNet], security_group_ids: &[String]) -> Self {
+        Self {
+            direction: Direction::Ingress,
+            protocol: Protocol::Tcp,
+            ports: Some(Ports { from: port, to: port }),
+            cidrs: cidrs.into(),
+            security_group_ids: security_group_ids.into(),
+            prefix_list_ids: Vec::new(),
+            itself: false,
+            description: description.into(),
+        }
+    }
+}
+
 choice! {
     /// Whether the rule is for traffic that comes in or goes out.
     #[serde(rename_all = "lowercase")]

@@ -202,6 +202,16 @@ impl NodeGroup {
             .collect()
     }
 
+    /// The labels of its nodes: the spec's, and the one that names the group.
+    pub fn node_labels(&self) -> Pairs {
+        self.labels.clone().into_iter().chain([(GROUP_LABEL.into(), self.name.clone())]).collect()
+    }
+
+    /// The size of a new group.
+    pub fn first_size(&self) -> u16 {
+        self.size.or(self.initial_size).unwrap_or(self.min_size)
+    }
+
     /// The devices that the family's images boot from. The last one holds containers.
     pub fn own_devices(&self) -> &'static [&'static str] {
         match self.ami_family.system() {

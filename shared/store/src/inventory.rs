@@ -47,6 +47,14 @@ impl Inventory {
         Ok(store.get(&Self::key(cluster)).await?.unwrap_or_default())
     }
 
+    /// The same, from the bucket's versions if it was deleted.
+    pub async fn recover(store: &Store, cluster: &str) -> Result<Self> {
+        match store.get(&Self::key(cluster)).await? {
+            Some(inventory) => Ok(inventory),
+            None => Ok(store.recover(&Self::key(cluster)).await?.unwrap_or_default()),
+        }
+    }
+
     /// The group that an Auto Scaling group serves, if it is one of this cluster's.
     pub fn fleet(&self, auto_scaling_group: &str) -> Option<(&str, &Fleet)> {
         (self.groups.iter())
@@ -133,6 +141,8 @@ pub struct Memory {
     pub tag_keys: BTreeSet<String>,
     /// When each resource that has not shown up yet was last asked for, since AWS lists new things late.
     pub creating: BTreeMap<String, Timestamp>,
+    /// The EKS update that each resource is undergoing. Only its record tells a failure from a success.
+    pub updates: BTreeMap<String, String>,
     /// Since when each resource's step has been failing.
     pub failing: BTreeMap<String, Timestamp>,
     /// The revision that the cluster last settled on. A later step under that revision repairs drift.

@@ -43,6 +43,12 @@ impl Record {
         self.accepted.as_ref().filter(|_| self.ending.is_none()).map(|accepted| &accepted.spec)
     }
 
+    /// What the cluster is being brought to: the request to end it, or else the accepted upload.
+    pub fn revision(&self) -> Option<&str> {
+        let upload = self.accepted.as_ref().map(|accepted| accepted.upload.revision.as_str());
+        self.ending.as_ref().map(|ending| ending.request.as_str()).or(upload)
+    }
+
     /// The pause that holds at `now`: the cluster's own, or the whole stack's.
     pub async fn active_pause(&self, store: &Store, now: Timestamp) -> Result<Option<Pause>> {
         let stack = store.get::<StackRecord>(StackRecord::KEY).await?.unwrap_or_default();
@@ -94,7 +100,7 @@ pub struct Refused {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
-    /// The ID of the request.
+    /// The request's version ID in S3.
     pub request: String,
     pub how: End,
     pub at: Timestamp,

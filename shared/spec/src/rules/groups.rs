@@ -43,6 +43,14 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
         kinds(group, &mut refuse);
     }
     findings.unique("nodeGroups", names);
+    for (index, group) in spec.node_groups.iter().enumerate().filter(|(_, group)| group.role_arn.is_some()) {
+        let sort = |group: &NodeGroup| (group.kind, group.ami_family.is_windows());
+        let shared = spec.node_groups[..index]
+            .iter()
+            .any(|other| other.role_arn == group.role_arn && sort(other) != sort(group));
+        let message = "one role cannot serve both managed and `asg` groups, or both Linux and Windows";
+        findings.refuse(shared, format!("nodeGroups[{index}].roleARN"), message);
+    }
     let windows_only =
         !spec.node_groups.is_empty() && spec.node_groups.iter().all(|group| group.ami_family.is_windows());
     findings.refuse(windows_only, "nodeGroups", "CoreDNS needs a Linux group beside the Windows ones");
@@ -130,6 +138,24 @@ fn boot(group: &NodeGroup, refuse: &mut Refuse) {
     let message = "EKS runs the bootstrap of a managed Windows group, last and with its own settings; use `type: asg`";
     refuse(stock_windows && !group.post_bootstrap_commands.is_empty(), "postBootstrapCommands", message);
     refuse(stock_windows && group.max_pods_per_node.is_some(), "maxPodsPerNode", message);
+    refuse(
+        stock_windows && group.follow_latest_image,
+        "followLatestImage",
+        "AWS publishes no release of it to follow; use `type: asg`",
+    );
+    let ends_early = |commands: &[String]| {
+        group.ami_family.is_windows() && commands.iter().any(|command| command.to_lowercase().contains("</powershell>"))
+    };
+    refuse(
+        ends_early(&group.pre_bootstrap_commands),
+        "preBootstrapCommands",
+        "`</powershell>` would end the user data",
+    );
+    refuse(
+        ends_early(&group.post_bootstrap_commands),
+        "postBootstrapCommands",
+        "`</powershell>` would end the user data",
+    );
     let managed_custom_windows =
         group.ami_family.is_windows() && group.kind == GroupKind::Managed && group.ami.is_some();
     refuse(managed_custom_windows, "ami", "EKS would map a managed group with its own image as Linux; use `type: asg`");

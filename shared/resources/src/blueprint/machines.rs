@@ -1,0 +1,150 @@
+//! What a group's instances are made from: a role, security groups, an image and a launch template.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_cloud::GROUP_TAG;
+use drover_spec::{GroupKind, IpFamily, NodeGroup, Pairs, Rule};
+
+use super::{access::want_entry, network::Network};
+use crate::{
+    Gate, boot,
+    image::ImageKind,
+    kinds::{AccessEntry, Content, Endpoints, InstanceProfile, LaunchTemplate, Role},
+    planner::{Planner, Ref, Want},
+    policy::Policy,
+};
+
+/// Wants the resources that groups share only once.
+pub struct Machines<'a> {
+    network: &'a Network,
+    cluster: &'a Ref,
+    shared_security_groups: BTreeSet<String>,
+    identities: BTreeMap<String, Identity>,
+}
+
+#[derive(Clone)]
+pub struct Identity {
+    pub role: String,
+    /// For `asg` groups; EKS makes both for managed ones.
+    profile_and_entry: Option<(String, Ref)>,
+}
+
+pub struct Machine {
+    pub identity: Identity,
+    pub subnets: BTreeSet<String>,
+    pub template: Ref,
+    /// The version that holds, or will hold, the wanted content.
+    pub template_version: i64,
+    pub fingerprint: String,
+}
+
+impl Identity {
+    pub fn entry(&self) -> Option<&Ref> {
+        self.profile_and_entry.as_ref().map(|(_, entry)| entry)
+    }
+}
+
+/// The tags that name a group's resources as its own.
+pub fn group_tags(group: &NodeGroup) -> Pairs {
+    group.tags.clone().into_iter().chain([(GROUP_TAG.into(), group.name.clone())]).collect()
+}
+
+impl<'a> Machines<'a> {
+    pub fn new(planner: &mut Planner, network: &'a Network, cluster: &'a Ref) -> Self {
+        let section = &planner.inputs.spec.network.node_security_groups;
+        Self {
+            network,
+            cluster,
+            shared_security_groups: network.security_groups(planner, "nodes", section, None),
+            identities: BTreeMap::new(),
+        }
+    }
+
+    pub fn want(&mut self, planner: &mut Planner, group: &NodeGroup, kind: ImageKind, mut gate: Gate) -> Machine {
+        let spec = planner.inputs.spec;
+        let identity = self.identity(planner, group);
+        let pending = || Endpoints::pending(&format!("({})", self.cluster.address));
+        let endpoints = planner.world.cluster().and_then(|live| live.extra.endpoints.clone()).unwrap_or_else(pending);
+
+        let ssh =
+            group.ssh.as_ref().map(|ssh| Rule::inbound(22, "SSH", &ssh.source_cidrs, &ssh.source_security_group_ids));
+        let mut security_groups =
+            self.network.security_groups(planner, &format!("nodes-{}", group.name), &group.security_groups, ssh);
+        // Naming any group in a template stops EKS from adding its own.
+        security_groups.extend(self.shared_security_groups.iter().chain([&endpoints.security_group]).cloned());
+
+        let live = planner.world.find::<LaunchTemplate>(&group.name);
+        let image_source = (group.kind == GroupKind::Asg && group.ami.is_none()).then_some(kind);
+        let image = group.ami.clone().or_else(|| {
+            let source = &image_source?.id_parameter();
+            let kept = live.filter(|live| !group.follow_latest_image && live.state.image_comes_from(source));
+            let image = kept
+                .and_then(|live| live.state.image.clone())
+                .or_else(|| planner.world.facts.parameters.get(source).cloned());
+            image.or_else(|| {
+                gate = Gate::Blocked(format!("AWS publishes no image at `{source}`"));
+                None
+            })
+        });
+        let user_data = boot::user_data(spec.name(), &endpoints, group).unwrap_or_else(|reason| {
+            gate = Gate::Blocked(reason);
+            None
+        });
+
+        let subnets = self.network.group_subnets(group);
+        let template = LaunchTemplate::new(Content {
+            group: group.clone(),
+            image,
+            image_source,
+            user_data,
+            security_groups,
+            instance_profile: identity.profile_and_entry.as_ref().map(|(profile, _)| profile.clone()),
+            subnets: subnets.clone(),
+            ipv6: spec.control_plane.ip_family == IpFamily::IPv6,
+            ownership: planner.owner().tags(),
+            tags: spec.metadata.tags.clone().into_iter().chain(group_tags(group)).collect(),
+        });
+        let fingerprint = template.fingerprint();
+        let changes = live.is_none_or(|live| live.state.fingerprint() != fingerprint);
+        let gate = if changes { gate } else { Gate::Open };
+        let template =
+            planner.want(Want::new(&group.name, template).tags(group_tags(group)).after([self.cluster]).gate(gate));
+        Machine {
+            identity,
+            subnets,
+            template,
+            template_version: live.map_or(0, |live| live.extra) + i64::from(changes),
+            fingerprint,
+        }
+    }
+
+    /// Groups share a role unless they have policies of their own. Managed and `asg` groups never do, because EKS
+    /// unmaps a role when its last managed group goes; nor do Linux and Windows, whose access entries differ.
+    fn identity(&mut self, planner: &mut Planner, group: &NodeGroup) -> Identity {
+        let (owner, plain, windows) = (planner.owner(), group.kind == GroupKind::Asg, group.ami_family.is_windows());
+        let sort = format!("nodes{}{}", if plain { "-asg" } else { "" }, if windows { "-windows" } else { "" });
+        let name = match &group.role_arn {
+            Some(arn) => format!("{sort}/role/{}", crate::kinds::iam::name(arn)),
+            None if group.iam.is_empty() => sort,
+            None => format!("{sort}/{}", group.name),
+        };
+        let identity = self.identities.entry(name.clone()).or_insert_with(|| {
+            let role = group.role_arn.clone().unwrap_or_else(|| {
+                let service =
+                    if owner.stack.partition == "aws-cn" { "ec2.amazonaws.com.cn" } else { "ec2.amazonaws.com" };
+                let mut role = Role::new(owner, Policy::trusting_service(service, &["sts:AssumeRole"]), &group.iam);
+                role.attach(owner, "AmazonEKSWorkerNodePolicy");
+                role.attach(owner, "AmazonEC2ContainerRegistryReadOnly");
+                planner.want(Want::new(&name, role)).id
+            });
+            let profile_and_entry = plain.then(|| {
+                let profile = planner.want(Want::new(&name, InstanceProfile { role: Some(role.clone()) })).id;
+                let kind = if windows { "EC2_WINDOWS" } else { "EC2_LINUX" }.into();
+                (profile, want_entry(planner, AccessEntry { kind, ..AccessEntry::standard(&role) }))
+            });
+            Identity { role, profile_and_entry }
+        });
+        planner.output(format!("nodeGroups.{}.role", group.name), &identity.role);
+        identity.clone()
+    }
+}

@@ -1,0 +1,51 @@
+//! One file for each kind of resource, and one for what the kinds of each service share.
+
+pub(crate) mod autoscaling;
+pub(crate) mod ec2;
+pub(crate) mod eks;
+pub(crate) mod iam;
+
+mod access_entry;
+mod addon;
+mod balancer;
+mod cluster;
+mod exposure;
+mod function_rights;
+mod group_tags;
+mod hooks;
+mod instance_profile;
+mod key;
+mod launch_template;
+mod log_group;
+mod managed_group;
+mod oidc_provider;
+mod pod_identity;
+mod role;
+mod scaling_group;
+mod security_group;
+mod stray_interface;
+
+pub use access_entry::*;
+pub use addon::*;
+pub use balancer::*;
+pub use cluster::*;
+pub use exposure::*;
+pub use function_rights::*;
+pub use group_tags::*;
+pub use hooks::*;
+pub use instance_profile::*;
+pub use key::*;
+pub use launch_template::*;
+pub use log_group::*;
+pub use managed_group::*;
+pub use oidc_provider::*;
+pub use pod_identity::*;
+pub use role::*;
+pub use scaling_group::*;
+pub use security_group::*;
+pub use stray_interface::*;
+
+/// The items as the SDK's `set_` methods take them. AWS often refuses an empty list where it takes none.
+fn listed<T>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
+    Some(Vec::from_iter(items)).filter(|items| !items.is_empty())
+}

@@ -1,0 +1,68 @@
+//! What the stack does not let a spec do, and what would lock Drover out.
+
+use drover_cloud::STACK_TAG;
+use drover_spec::{Endpoint, Problem};
+
+use crate::{
+    Scope, World,
+    kinds::{AccessEntry, Cluster},
+};
+
+pub fn check(scope: &Scope, world: &World) -> Vec<Problem> {
+    let (spec, stack, mut problems) = (scope.spec, scope.owner.stack, Vec::new());
+    if let Some(stranger) = world.find::<Cluster>(spec.name()).filter(|live| !live.ours) {
+        let owner = stranger
+            .tags
+            .get(STACK_TAG)
+            .map_or("Drover did not make it".into(), |other| format!("it belongs to the stack `{other}`"));
+        problems.push(Problem::new("metadata.name", format!("a cluster of this name exists, and {owner}")));
+    }
+
+    let groups = spec
+        .node_groups
+        .iter()
+        .enumerate()
+        .map(|(index, group)| (format!("nodeGroups[{index}].roleARN"), &group.role_arn));
+    let addons = spec
+        .addons
+        .iter()
+        .enumerate()
+        .map(|(index, addon)| (format!("addons[{index}].serviceAccountRoleARN"), &addon.service_account_role_arn));
+    for (path, role) in groups.chain(addons).chain([("controlPlane.roleARN".into(), &spec.control_plane.role_arn)]) {
+        if let Some(role) = role.as_ref().filter(|role| !stack.passable_roles.contains(role)) {
+            problems.push(
+                Problem::new(path, format!("the stack may not pass `{role}`"))
+                    .hint("add it to the stack's `PassableRoles`"),
+            );
+        }
+    }
+
+    for principal in spec.access.admins.iter().chain(spec.access.entries.iter().map(|entry| &entry.principal_arn)) {
+        let ours = AccessEntry::functions(scope.owner).iter().any(|(_, role)| role == principal);
+        if ours || spec.node_groups.iter().any(|group| group.role_arn.as_ref() == Some(principal)) {
+            problems.push(Problem::new("access", format!("Drover keeps the access of `{principal}` itself")));
+        }
+    }
+
+    let plane = &spec.control_plane;
+    let (in_vpc, in_same_vpc) = (
+        world.facts.function_vpc.is_some(),
+        world.facts.function_vpc.is_some() && world.facts.function_vpc == spec.network.vpc_id,
+    );
+    let admits_others = plane.security_groups != Default::default();
+    if plane.endpoint == Endpoint::Private && !in_same_vpc && !(in_vpc && admits_others) {
+        let hint = "deploy the stack with `FunctionSubnets` in the cluster's VPC, or in a routed one that `controlPlane.securityGroups` admits";
+        problems.push(
+            Problem::new("controlPlane.endpoint", "Drover's functions could not reach a private endpoint").hint(hint),
+        );
+    }
+    let limited = !plane.public_access_cidrs.is_empty()
+        && plane.public_access_cidrs.iter().all(|range| range.to_string() != "0.0.0.0/0");
+    if limited && !in_same_vpc && (!in_vpc || stack.egress_cidrs.is_empty()) {
+        let hint = "deploy the stack with `FunctionSubnets` and `EgressCidrs`";
+        problems.push(
+            Problem::new("controlPlane.publicAccessCIDRs", "these ranges would lock Drover's functions out").hint(hint),
+        );
+    }
+    problems
+}

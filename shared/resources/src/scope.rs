@@ -1,0 +1,118 @@
+//! What the kinds are lent for one round of reading and acting, with the reads that several of them share.
+
+use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter};
+use drover_cloud::{ApiServer, Aws, CLUSTER_TAG, Error, Result, ResultExt};
+use drover_spec::{Pairs, Spec, Version};
+use drover_store::{End, Memory};
+use jiff::Timestamp;
+use tokio::sync::OnceCell;
+
+use crate::{Kind, Live, Owner, Phase, owner::NAME_TAG};
+
+pub struct Scope<'a> {
+    pub aws: &'a Aws,
+    pub owner: Owner<'a>,
+    pub spec: &'a Spec,
+    pub memory: &'a Memory,
+    pub end: Option<End>,
+    /// Off for callers with no access to Kubernetes. Their plans leave out what lives there.
+    pub reads_kubernetes: bool,
+    pub now: Timestamp,
+    shared: Shared,
+}
+
+#[derive(Default)]
+struct Shared {
+    cluster: OnceCell<Option<aws_sdk_eks::types::Cluster>>,
+    scaling_groups: OnceCell<Vec<AutoScalingGroup>>,
+    kubernetes: OnceCell<Option<kube::Client>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(aws: &'a Aws, stack: &'a drover_cloud::Stack, spec: &'a Spec, memory: &'a Memory) -> Self {
+        let owner = Owner { stack, cluster: spec.name() };
+        Self {
+            aws,
+            owner,
+            spec,
+            memory,
+            end: None,
+            reads_kubernetes: false,
+            now: Timestamp::now(),
+            shared: Shared::default(),
+        }
+    }
+
+    pub fn cluster_name(&self) -> &'a str {
+        self.owner.cluster
+    }
+
+    /// A ready resource, named and owned as its tags say.
+    pub fn live<K: Kind>(&self, id: impl Into<String>, tags: Pairs, state: K, extra: K::Extra) -> Live<K> {
+        let id = id.into();
+        let name = tags.get(NAME_TAG).unwrap_or(&id).clone();
+        Live { name, id, ours: self.owner.owns(&tags), phase: Phase::Ready, tags, state, extra }
+    }
+
+    /// A ready resource of ours, of a kind that has no tags.
+    pub fn untagged<K: Kind>(&self, name: &str, state: K, extra: K::Extra) -> Live<K> {
+        Live { name: name.into(), ours: true, ..self.live(format!("{}/{name}", K::NAME), Pairs::new(), state, extra) }
+    }
+
+    /// The EKS cluster of the spec's name, whoever owns it.
+    pub async fn cluster(&self) -> Result<Option<&aws_sdk_eks::types::Cluster>> {
+        let describe = async || {
+            let reply = self.aws.eks().describe_cluster().name(self.cluster_name()).send().await.found()?;
+            Ok::<_, Error>(reply.and_then(|reply| reply.cluster))
+        };
+        Ok(self.shared.cluster.get_or_try_init(describe).await?.as_ref())
+    }
+
+    /// The cluster, if it is ours and far enough along to hold anything.
+    pub async fn own_cluster(&self) -> Result<Option<&aws_sdk_eks::types::Cluster>> {
+        use aws_sdk_eks::types::ClusterStatus::{Active, Updating};
+        let usable = |cluster: &&aws_sdk_eks::types::Cluster| {
+            matches!(cluster.status(), Some(Active | Updating))
+                && self.owner.owns(&crate::kinds::eks::pairs(cluster.tags()))
+        };
+        Ok(self.cluster().await?.filter(usable))
+    }
+
+    /// The version that nodes and add-ons should match: the control plane's, which an upgrade moves first.
+    pub async fn version(&self) -> Result<Version> {
+        let live = self.cluster().await?.and_then(|cluster| cluster.version()?.parse().ok());
+        Ok(live.unwrap_or(self.spec.control_plane.version))
+    }
+
+    /// The Auto Scaling groups that Drover or EKS tagged with the cluster's name.
+    pub async fn scaling_groups(&self) -> Result<&[AutoScalingGroup]> {
+        let tagged = async |key: &str| {
+            let filter = Filter::builder().name(format!("tag:{key}")).values(self.cluster_name()).build();
+            let request = self.aws.autoscaling().describe_auto_scaling_groups().filters(filter).max_records(100);
+            request.into_paginator().items().send().try_collect().await
+        };
+        let describe = async || {
+            let (mut groups, managed) = futures::try_join!(tagged(CLUSTER_TAG), tagged("eks:cluster-name"))?;
+            groups.retain(|group| {
+                managed.iter().all(|other| other.auto_scaling_group_name != group.auto_scaling_group_name)
+            });
+            groups.extend(managed);
+            Ok::<_, Error>(groups)
+        };
+        Ok(self.shared.scaling_groups.get_or_try_init(describe).await?)
+    }
+
+    /// A client for the cluster, once it has an API.
+    pub async fn kubernetes(&self) -> Result<Option<kube::Client>> {
+        let connect = async || match self.own_cluster().await?.and_then(ApiServer::of) {
+            Some(server) => server.connect(self.aws, self.owner.stack).await.map(Some),
+            None => Ok(None),
+        };
+        self.shared.kubernetes.get_or_try_init(connect).await.cloned()
+    }
+
+    /// The same, for acting.
+    pub async fn require_kubernetes(&self) -> Result<kube::Client> {
+        self.kubernetes().await?.ok_or_else(|| Error::passing("the cluster has no API yet"))
+    }
+}

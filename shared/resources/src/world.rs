@@ -1,0 +1,132 @@
+//! Everything that a plan rests on, as it is now.
+
+use std::time::Duration;
+
+use drover_cloud::{Error, Result};
+use futures::FutureExt;
+
+use crate::{Kind, Live, Scope, facts::Facts, kinds};
+
+/// The live resources of one kind.
+#[derive(Debug)]
+pub enum Seen<K: Kind> {
+    Read(Vec<Live<K>>),
+    /// Kubernetes was out of reach. That must not stop the steps in AWS which could cure it.
+    Failed(Error),
+    /// The caller has no access to Kubernetes.
+    Skipped,
+}
+
+impl<K: Kind> Default for Seen<K> {
+    fn default() -> Self {
+        Self::Read(Vec::new())
+    }
+}
+
+impl<K: Kind> Seen<K> {
+    async fn observe(scope: &Scope<'_>) -> Result<Self> {
+        if !K::IN_CLUSTER {
+            return K::observe(scope).await.map(Self::Read);
+        }
+        if !scope.reads_kubernetes {
+            return Ok(Self::Skipped);
+        }
+        let read = tokio::time::timeout(Duration::from_secs(30), K::observe(scope)).await;
+        Ok(read
+            .unwrap_or_else(|_| Err(Error::passing("Kubernetes did not answer")))
+            .map_or_else(Self::Failed, Self::Read))
+    }
+
+    pub fn all(&self) -> &[Live<K>] {
+        if let Self::Read(all) = self { all } else { &[] }
+    }
+}
+
+pub trait Has<K: Kind> {
+    fn seen(&self) -> &Seen<K>;
+}
+
+/// Something to do for each kind.
+pub trait Visit {
+    fn visit<K: Kind>(&mut self, seen: &Seen<K>);
+}
+
+macro_rules! world {
+    ($($field:ident: $kind:ident,)*) => {
+        #[derive(Debug, Default)]
+        pub struct World {
+            pub facts: Facts,
+            $(pub $field: Seen<kinds::$kind>,)*
+        }
+
+        impl World {
+            /// Reads every kind at once.
+            pub async fn observe(scope: &Scope<'_>) -> Result<Self> {
+                let (facts, $($field,)*) =
+                    futures::try_join!(Facts::gather(scope).boxed_local(), $(Seen::<kinds::$kind>::observe(scope).boxed_local(),)*)?;
+                Ok(Self { facts, $($field,)* })
+            }
+
+            pub(crate) fn each_kind(&self, visitor: &mut impl Visit) {
+                $(visitor.visit(&self.$field);)*
+            }
+        }
+
+        $(impl Has<kinds::$kind> for World {
+            fn seen(&self) -> &Seen<kinds::$kind> {
+                &self.$field
+            }
+        })*
+    };
+}
+
+// The list of kinds. Plans show deletions in this order.
+world! {
+    exposures: Exposure,
+    balancers: Balancer,
+    function_rights: FunctionRights,
+    hooks: Hooks,
+    group_tags: GroupTags,
+    scaling_groups: ScalingGroup,
+    managed_groups: ManagedGroup,
+    launch_templates: LaunchTemplate,
+    addons: Addon,
+    pod_identities: PodIdentity,
+    access_entries: AccessEntry,
+    oidc_providers: OidcProvider,
+    stray_interfaces: StrayInterface,
+    clusters: Cluster,
+    security_groups: SecurityGroup,
+    instance_profiles: InstanceProfile,
+    roles: Role,
+    log_groups: LogGroup,
+    keys: Key,
+}
+
+impl World {
+    /// The live resources of a kind that the cluster owns.
+    pub fn ours<K: Kind>(&self) -> impl Iterator<Item = &Live<K>>
+    where
+        Self: Has<K>,
+    {
+        self.seen().all().iter().filter(|live| live.ours)
+    }
+
+    pub fn find<K: Kind>(&self, name: &str) -> Option<&Live<K>>
+    where
+        Self: Has<K>,
+    {
+        self.seen().all().iter().filter(|live| live.name == name).max_by_key(|live| live.ours)
+    }
+
+    pub fn count<K: Kind>(&self, name: &str) -> usize
+    where
+        Self: Has<K>,
+    {
+        self.ours::<K>().filter(|live| live.name == name).count()
+    }
+
+    pub fn cluster(&self) -> Option<&Live<kinds::Cluster>> {
+        self.ours().next()
+    }
+}
