@@ -29,14 +29,19 @@ pub async fn follow(context: &Context, cluster: &str, revision: &str, format: Fo
     let mut blocked_since = None;
     let (inventory, blockers) = loop {
         let store = &context.store;
-        let (record, inventory, roster) = futures::try_join!(Record::load(store, cluster), Inventory::load(store, cluster), Roster::load(store, cluster))?;
+        let (record, inventory, roster) = futures::try_join!(
+            Record::load(store, cluster),
+            Inventory::load(store, cluster),
+            Roster::load(store, cluster)
+        )?;
         if inventory.revision.as_deref() == Some(revision) {
             display.show(&inventory.resources);
             let moving_nodes = inventory.resources.iter().any(|resource| resource.address.starts_with("nodes/"));
             let draining = roster.nodes().any(|node| node.phase == drover_nodes::status::Phase::Draining);
             let blockers = if moving_nodes && !draining { roster.blockers() } else { Vec::new() };
             blocked_since = blocked_since.or(Some(Instant::now())).filter(|_| !blockers.is_empty());
-            if inventory.state != State::Working || blocked_since.is_some_and(|since| since.elapsed() > LASTING_BLOCKER) {
+            if inventory.state != State::Working || blocked_since.is_some_and(|since| since.elapsed() > LASTING_BLOCKER)
+            {
                 break (inventory, blockers);
             }
         }
@@ -58,11 +63,15 @@ pub async fn follow(context: &Context, cluster: &str, revision: &str, format: Fo
         State::Destroyed => (format!("`{cluster}` is destroyed, after {took}"), true),
         State::Released => (format!("`{cluster}` is released, and still running"), true),
         State::Paused => (format!("`{cluster}` is paused; `drover resume` lets this go on"), false),
-        State::Blocked | State::Working => (format!("`{cluster}` is blocked; Drover keeps trying, and `drover status {cluster}` shows on what"), false),
+        State::Blocked | State::Working => {
+            (format!("`{cluster}` is blocked; Drover keeps trying, and `drover status {cluster}` shows on what"), false)
+        }
     };
     output::message(verdict.bold());
     if format == Format::Json {
-        output::json(&serde_json::json!({ "revision": revision, "state": inventory.state, "resources": inventory.resources, "blockers": blockers }))?;
+        output::json(
+            &serde_json::json!({ "revision": revision, "state": inventory.state, "resources": inventory.resources, "blockers": blockers }),
+        )?;
     }
     Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -76,7 +85,8 @@ struct Display {
 
 impl Display {
     fn new() -> Self {
-        let style = ProgressStyle::with_template("{spinner:.cyan} {elapsed:.dim} {msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let style = ProgressStyle::with_template("{spinner:.cyan} {elapsed:.dim} {msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
         let spinner = ProgressBar::new_spinner().with_style(style);
         spinner.enable_steady_tick(Duration::from_millis(120));
         Self { spinner, started: Instant::now(), unfinished: HashMap::new() }
@@ -100,14 +110,21 @@ impl Display {
             }
         }
         // A group that was only planned changes its name once it can be created.
-        for gone in before.into_values().filter(|gone| !gone.address.ends_with('*')).sorted_by_key(|gone| gone.address.clone()) {
+        for gone in
+            before.into_values().filter(|gone| !gone.address.ends_with('*')).sorted_by_key(|gone| gone.address.clone())
+        {
             let word = if gone.address.starts_with("nodes/") { "done" } else { "deleted" };
             self.line(format!("{word:>8}").green().to_string(), &Progress { detail: None, ..gone });
         }
 
-        let (waiting, active): (Vec<_>, Vec<_>) = resources.iter().filter(|it| it.stage != Stage::Ready).partition(|it| it.stage == Stage::Waiting);
+        let (waiting, active): (Vec<_>, Vec<_>) =
+            resources.iter().filter(|it| it.stage != Stage::Ready).partition(|it| it.stage == Stage::Waiting);
         let ready = resources.len() - waiting.len() - active.len();
-        let lines = active.iter().chain(&waiting).take(LINES_UNDER_SPINNER).map(|it| format!("\n{:7}{} {}", "", stage_word(it.stage), describe(it)));
+        let lines = active
+            .iter()
+            .chain(&waiting)
+            .take(LINES_UNDER_SPINNER)
+            .map(|it| format!("\n{:7}{} {}", "", stage_word(it.stage), describe(it)));
         self.spinner.set_message(format!("{ready} of {} resources are ready{}", resources.len(), lines.format("")));
     }
 

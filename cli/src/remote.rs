@@ -36,10 +36,18 @@ impl Target {
             loader = loader.region(aws_config::Region::new(region.clone()));
         }
         let aws = Aws::load(loader).await;
-        let region = aws.config().region().ok_or_else(|| bad_input("no AWS region is set", "pass `--region`, or set `AWS_REGION`"))?;
+        let region = aws
+            .config()
+            .region()
+            .ok_or_else(|| bad_input("no AWS region is set", "pass `--region`, or set `AWS_REGION`"))?;
         let stack = (Stack::find(&aws, &self.stack).await.context("cannot read the stack's settings"))
             .context(Hint("check your AWS credentials, and that they have the stack's reader policy".into()))?;
-        let missing = || bad_input(format!("there is no stack `{}` in `{region}`", self.stack), "deploy one, or pass `--stack` or `--region`");
+        let missing = || {
+            bad_input(
+                format!("there is no stack `{}` in `{region}`", self.stack),
+                "deploy one, or pass `--stack` or `--region`",
+            )
+        };
         let stack = stack.ok_or_else(missing)?;
         Ok(Context::new(aws, stack))
     }
@@ -48,13 +56,15 @@ impl Target {
 /// The record of a cluster that the stack has heard of.
 pub async fn record(context: &Context, cluster: &str) -> Result<Record> {
     let record = context.store.get(&Record::key(cluster)).await?;
-    record.ok_or_else(|| bad_input(format!("the stack has no cluster `{cluster}`"), "`drover status` lists its clusters"))
+    record
+        .ok_or_else(|| bad_input(format!("the stack has no cluster `{cluster}`"), "`drover status` lists its clusters"))
 }
 
 /// Puts an object in the spec bucket, and returns its version.
 pub async fn upload(context: &Context, key: &str, bytes: Vec<u8>) -> Result<String> {
     let request = context.aws.s3().put_object().bucket(&context.stack.spec_bucket).key(key).body(bytes.into());
-    let reply = request.send().await.map_err(drover_cloud::Error::from).with_context(|| format!("cannot upload `{key}`"))?;
+    let reply =
+        request.send().await.map_err(drover_cloud::Error::from).with_context(|| format!("cannot upload `{key}`"))?;
     reply.version_id.context("the spec bucket has lost its versioning")
 }
 
@@ -70,7 +80,9 @@ pub async fn await_intake<T>(look: impl AsyncFn() -> Result<Option<T>>) -> Resul
             pause = pause.mul_f32(1.3).min(Duration::from_secs(2));
         }
     };
-    let silent = || anyhow!("the stack has not answered").context(Hint("look at its log group, and then at `drover status`".into()));
+    let silent = || {
+        anyhow!("the stack has not answered").context(Hint("look at its log group, and then at `drover status`".into()))
+    };
     tokio::time::timeout(INTAKE_PATIENCE, poll).await.map_err(|_| silent())?
 }
 
@@ -79,7 +91,10 @@ pub async fn request(context: &Context, cluster: Option<&str>, command: Command)
     if let Some(cluster) = cluster
         && record(context, cluster).await?.accepted.is_none()
     {
-        return Err(bad_input(format!("no spec of `{cluster}` was ever accepted"), format!("`drover status {cluster}` says why")));
+        return Err(bad_input(
+            format!("no spec of `{cluster}` was ever accepted"),
+            format!("`drover status {cluster}` says why"),
+        ));
     }
     let request = Request { cluster: cluster.map(String::from), command };
     let id = upload(context, &format!("{}{}.json", request.prefix(), uuid::Uuid::new_v4()), request.encode()?).await?;

@@ -4,7 +4,9 @@ use std::{fs::File, io::Read, path::Path};
 
 use anyhow::Result;
 use drover_spec::{MAX_BYTES, Parsed, Problem};
-use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report, SourceOffset};
+use miette::{
+    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report, SourceOffset,
+};
 
 use crate::output::{self, BadInput, Format, plain};
 
@@ -34,7 +36,9 @@ impl SpecFile {
             }
         } else {
             let text = String::from_utf8_lossy(&self.bytes);
-            let text = text.trim_start_matches('\u{feff}').replace(|c: char| c.is_control() && !"\n\r\t".contains(c), "\u{fffd}");
+            let text = text
+                .trim_start_matches('\u{feff}')
+                .replace(|c: char| c.is_control() && !"\n\r\t".contains(c), "\u{fffd}");
             problems.iter().for_each(|problem| output::message(self.show(problem, &text)));
         }
         let count = problems.len();
@@ -49,11 +53,15 @@ impl SpecFile {
             let rest = text.get(start..).unwrap_or_default();
             let length = rest.find(|c: char| c.is_whitespace() || ",]}".contains(c)).unwrap_or(rest.len());
             let word = rest[..length].trim_end_matches(':');
-            vec![LabeledSpan::new_primary_with_span((!problem.path.is_empty()).then(|| plain(&problem.path)), (start, word.len()))]
+            vec![LabeledSpan::new_primary_with_span(
+                (!problem.path.is_empty()).then(|| plain(&problem.path)),
+                (start, word.len()),
+            )]
         });
         let report = Report::new(diagnostic).with_source_code(NamedSource::new(plain(&self.name), text.to_owned()));
         let mut shown = String::new();
-        let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode()).with_wrap_lines(false).with_context_lines(0);
+        let handler =
+            GraphicalReportHandler::new_themed(GraphicalTheme::unicode()).with_wrap_lines(false).with_context_lines(0);
         handler.render_report(&mut shown, report.as_ref()).map_or_else(|_| plain(problem), |()| shown)
     }
 }

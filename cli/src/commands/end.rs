@@ -38,7 +38,8 @@ pub struct Destroy {
 impl Destroy {
     pub async fn run(self) -> Result<ExitCode> {
         let data = if self.delete_data { "its logs and its key too" } else { "but not its logs or its key" };
-        let warning = format!("This deletes the cluster with its nodes, pods and load balancers, {data}. Volumes stay.");
+        let warning =
+            format!("This deletes the cluster with its nodes, pods and load balancers, {data}. Volumes stay.");
         self.common.end(End::Destroy { delete_data: self.delete_data }, &warning).await
     }
 }
@@ -56,7 +57,10 @@ impl Release {
             Some(name) => name,
             None if std::io::stdin().is_terminal() => {
                 let stack = &context.stack;
-                output::message(format_args!("{warning}\nType the name of `{cluster}`, in {} of account {}, to go on:", stack.region, stack.account));
+                output::message(format_args!(
+                    "{warning}\nType the name of `{cluster}`, in {} of account {}, to go on:",
+                    stack.region, stack.account
+                ));
                 std::io::stdin().lines().next().transpose()?.unwrap_or_default()
             }
             None => return Err(bad_input("this needs a confirmation, and there is no terminal to ask on", hint)),

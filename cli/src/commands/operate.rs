@@ -36,7 +36,9 @@ impl Rotate {
         let look = format!("`drover status {cluster}` lists its groups and nodes");
         let command = match (self.group, self.node) {
             _ if self.cancel => Command::CancelRotation,
-            (Some(group), _) if record.tended_spec().is_some_and(|spec| spec.groups().iter().all(|it| it.name != group)) => {
+            (Some(group), _)
+                if record.tended_spec().is_some_and(|spec| spec.groups().iter().all(|it| it.name != group)) =>
+            {
                 return Err(bad_input(format!("`{cluster}` has no group `{group}`"), look));
             }
             (Some(group), _) => Command::Rotate(Selection::Group(group)),
@@ -44,7 +46,10 @@ impl Rotate {
                 // The roster is as old as the last pass, so a node that it lacks may still be real.
                 let roster = Roster::load(&context.store, cluster).await?;
                 if !roster.nodes().any(|it| it.instance == node || it.node.as_ref() == Some(&node)) {
-                    output::message(format_args!("`{}` was not among the nodes at the last check; if it is not one, nothing happens", plain(&node)));
+                    output::message(format_args!(
+                        "`{}` was not among the nodes at the last check; if it is not one, nothing happens",
+                        plain(&node)
+                    ));
                 }
                 Command::Rotate(Selection::Node(node))
             }
@@ -94,7 +99,11 @@ impl Resume {
         let context = self.target.connect().await?;
         remote::request(&context, self.cluster.as_deref(), Command::Resume).await?;
         let stack_paused = Record::default().active_pause(&context.store, Timestamp::now()).await?.is_some();
-        output::message(if stack_paused { "The whole stack is still paused; `drover resume` alone ends that" } else { "Resumed" });
+        output::message(if stack_paused {
+            "The whole stack is still paused; `drover resume` alone ends that"
+        } else {
+            "Resumed"
+        });
         Ok(ExitCode::SUCCESS)
     }
 }

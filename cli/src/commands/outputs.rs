@@ -25,7 +25,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let outputs = Inventory::load(&context.store, &args.cluster).await?.outputs;
     let width = outputs.keys().map(String::len).max().unwrap_or(0);
     match args.format {
-        Format::Text => outputs.iter().try_for_each(|(name, value)| output::data(format_args!("{name:width$}  {}\n", plain(value))))?,
+        Format::Text => outputs
+            .iter()
+            .try_for_each(|(name, value)| output::data(format_args!("{name:width$}  {}\n", plain(value))))?,
         Format::Json => output::json(&outputs)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -44,13 +44,20 @@ pub struct Status {
 impl Status {
     async fn load(context: &Context, name: &str, record: Record) -> Result<Self> {
         let (store, now) = (&context.store, Timestamp::now());
-        let (mut inventory, roster, drains, pause) =
-            futures::try_join!(Inventory::load(store, name), Roster::load(store, name), Drains::load(store, name), record.active_pause(store, now))?;
+        let (mut inventory, roster, drains, pause) = futures::try_join!(
+            Inventory::load(store, name),
+            Roster::load(store, name),
+            Drains::load(store, name),
+            record.active_pause(store, now)
+        )?;
         if inventory.revision.as_deref() != record.revision() {
             inventory.state = State::Working;
         }
         let blocked = inventory.resources.iter().filter(|resource| resource.stage == Stage::Blocked);
-        let blockers = blocked.map(|it| std::iter::once(&it.address).chain(&it.detail).join(": ")).chain(roster.blockers()).collect();
+        let blockers = blocked
+            .map(|it| std::iter::once(&it.address).chain(&it.detail).join(": "))
+            .chain(roster.blockers())
+            .collect();
         let accepted = record.accepted.map(|accepted| accepted.upload);
         Ok(Self { name: name.into(), accepted, refused: record.refused, pause, blockers, inventory, roster, drains })
     }
@@ -80,10 +87,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let names = context.store.clusters().await?;
-    let each = stream::iter(&names).map(async |name| Status::load(&context, name, Record::load(&context.store, name).await?).await);
+    let each = stream::iter(&names)
+        .map(async |name| Status::load(&context, name, Record::load(&context.store, name).await?).await);
     let all: Vec<Status> = each.buffered(16).try_collect().await?;
     match args.format {
-        Format::Text if all.is_empty() => output::message("The stack has no cluster yet. `drover apply FILE` makes one"),
+        Format::Text if all.is_empty() => {
+            output::message("The stack has no cluster yet. `drover apply FILE` makes one")
+        }
         Format::Text => output::data(render::status::overview(&all))?,
         Format::Json => output::json(&all)?,
     }

@@ -20,7 +20,11 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let spec = SpecFile::read(&args.file, args.format)?.parse()?.spec;
     match args.format {
-        Format::Text => output::message(format_args!("`{}` is a valid spec of the cluster `{}`", plain(args.file.display()), spec.name())),
+        Format::Text => output::message(format_args!(
+            "`{}` is a valid spec of the cluster `{}`",
+            plain(args.file.display()),
+            spec.name()
+        )),
         Format::Json => output::json(&spec)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -23,10 +23,20 @@ fn summary(plan: &Plan) -> String {
     if nodes.is_empty() && resources.is_empty() {
         return "No changes.".into();
     }
-    let verbs = [(Action::Create, "create"), (Action::Update, "change"), (Action::Recreate, "make again"), (Action::Delete, "delete")];
+    let verbs = [
+        (Action::Create, "create"),
+        (Action::Update, "change"),
+        (Action::Recreate, "make again"),
+        (Action::Delete, "delete"),
+    ];
     let counts = verbs.map(|(action, verb)| (resources.iter().filter(|step| step.action == action).count(), verb));
-    let resources = counts.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{count} to {verb}")).join(", ");
-    let upgrades = plan.changes().any(|step| step.action == Action::Update && step.address.starts_with("cluster/") && step.changes.iter().any(|it| it.field == "version"));
+    let resources =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{count} to {verb}")).join(", ");
+    let upgrades = plan.changes().any(|step| {
+        step.action == Action::Update
+            && step.address.starts_with("cluster/")
+            && step.changes.iter().any(|it| it.field == "version")
+    });
     let nodes = match nodes.iter().flat_map(|step| &step.changes).filter_map(|change| change.to.as_u64()).sum() {
         _ if upgrades => "The upgrade replaces every node that runs one of AWS's images.".into(),
         0 => "No node is replaced.".into(),
@@ -46,7 +56,11 @@ fn step_lines(step: &Step) -> Vec<String> {
         Action::Keep => format!("  {address}").bold().to_string(),
     }];
     for Change { field, from, to, effect } in &step.changes {
-        let mark = if *effect == Effect::RollsNodes && !step.address.starts_with("nodes/") { " (replaces nodes)".red().to_string() } else { String::new() };
+        let mark = if *effect == Effect::RollsNodes && !step.address.starts_with("nodes/") {
+            " (replaces nodes)".red().to_string()
+        } else {
+            String::new()
+        };
         lines.extend(differences(field, from, to).into_iter().map(|line| format!("    {line}{mark}")));
     }
     if let Gate::Blocked(reason) = &step.gate {
@@ -61,12 +75,26 @@ fn differences(path: &str, from: &Value, to: &Value) -> Vec<String> {
     match (from, to) {
         _ if from == to => Vec::new(),
         (Value::Object(from), Value::Object(to)) => {
-            let part = |key: &String| differences(&format!("{path}.{key}"), from.get(key).unwrap_or(&Value::Null), to.get(key).unwrap_or(&Value::Null));
+            let part = |key: &String| {
+                differences(
+                    &format!("{path}.{key}"),
+                    from.get(key).unwrap_or(&Value::Null),
+                    to.get(key).unwrap_or(&Value::Null),
+                )
+            };
             from.keys().chain(to.keys()).sorted().dedup().flat_map(part).collect()
         }
-        (Value::Array(from), Value::Array(to)) if !(from.iter().all(|item| to.contains(item)) && from.len() == to.len()) => {
-            let removed = from.iter().filter(|item| !to.contains(item)).map(|item| format!("{name}: {}", format!("- {}", brief(item)).red()));
-            let added = to.iter().filter(|item| !from.contains(item)).map(|item| format!("{name}: {}", format!("+ {}", brief(item)).green()));
+        (Value::Array(from), Value::Array(to))
+            if !(from.iter().all(|item| to.contains(item)) && from.len() == to.len()) =>
+        {
+            let removed = from
+                .iter()
+                .filter(|item| !to.contains(item))
+                .map(|item| format!("{name}: {}", format!("- {}", brief(item)).red()));
+            let added = to
+                .iter()
+                .filter(|item| !from.contains(item))
+                .map(|item| format!("{name}: {}", format!("+ {}", brief(item)).green()));
             removed.chain(added).collect()
         }
         (Value::Null, to) => vec![format!("{name}: {}", brief(to))],
@@ -79,7 +107,9 @@ fn brief(value: &Value) -> String {
         Value::Null => "(none)".into(),
         Value::String(text) => plain(text),
         Value::Array(items) => format!("[{}]", items.iter().map(brief).join(", ")),
-        Value::Object(fields) => format!("{{{}}}", fields.iter().map(|(key, value)| format!("{}: {}", plain(key), brief(value))).join(", ")),
+        Value::Object(fields) => {
+            format!("{{{}}}", fields.iter().map(|(key, value)| format!("{}: {}", plain(key), brief(value))).join(", "))
+        }
         other => other.to_string(),
     }
 }
