@@ -10,12 +10,13 @@ use drover_drain::{Drain, Fate, NoTraffic, NodeRef, NodeState, Order, Policy, Re
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
 use self::display::{Live, NodeForecast};
+use crate::output::{self, Format, bad_input};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,31 +33,26 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     /// Return the nodes to service: hand held pods back, and lift Drover's own cordon and load balancer exclusion
-    #[arg(long, conflicts_with_all = ["deadline", "timeout", "dry_run", "no_handover", "finish_within", "settle"])]
+    #[arg(long, conflicts_with_all = ["deadline", "timeout", "dry_run", "no_handover", "job_timeout", "stateful_set_settle"])]
     undo: bool,
     /// Evict Deployment pods without starting their successors first
     #[arg(long)]
     no_handover: bool,
     /// How long Job pods and bare pods may run on [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "deadline")]
-    finish_within: Option<SignedDuration>,
+    job_timeout: Option<SignedDuration>,
     /// How long a StatefulSet must have been whole before its next member moves
     #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "deadline")]
-    settle: Option<SignedDuration>,
+    stateful_set_settle: Option<SignedDuration>,
     /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context [default: the current one]
     #[arg(long)]
     context: Option<String>,
-    #[arg(long, value_enum, default_value = "text")]
+    /// How to print the report
+    #[arg(long, value_enum, default_value_t)]
     format: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
 }
 
 fn duration(text: &str) -> Result<SignedDuration, &'static str> {
@@ -70,8 +66,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let default = Policy::default();
     let policy = Policy {
         handover: !args.no_handover,
-        finish_within: args.finish_within.unwrap_or(default.finish_within),
-        settle: args.settle.unwrap_or(default.settle),
+        finish_within: args.job_timeout.unwrap_or(default.finish_within),
+        settle: args.stateful_set_settle.unwrap_or(default.settle),
         ..default
     };
     let order = |node| Order {
@@ -89,8 +85,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         let expected = orders.len();
         let report = drain(client, orders, started).await?;
         match args.format {
-            Format::Text => print!("{}", display::report(&report)),
-            Format::Json => println!("{:#}", serde_json::json!(report)),
+            Format::Text => output::data(display::report(&report))?,
+            Format::Json => output::json(&report)?,
         }
         let goal = if args.undo { NodeState::Withdrawn } else { NodeState::Drained };
         let reached = report.nodes.iter().filter(|node| node.state == goal || node.state == NodeState::Gone);
@@ -100,11 +96,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 async fn connect(args: &Args) -> Result<Client> {
-    let file = args.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+    let unusable = |error| match error {
+        // The parser's message quotes the file, which holds credentials.
+        KubeconfigError::Parse(_) => bad_input("the kubeconfig is malformed", "`kubectl config view` shows where"),
+        error => bad_input(format!("cannot use the kubeconfig: {error}"), "check `--kubeconfig` and `--context`"),
+    };
+    let file = args.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(unusable)?;
     let options = KubeConfigOptions { context: args.context.clone(), ..KubeConfigOptions::default() };
-    let mut config = Config::from_custom_kubeconfig(file, &options).await?;
+    let mut config = Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?;
     config.default_retry = false;
-    Ok(Client::try_from(config)?)
+    Client::try_from(config).context("cannot sign in to the cluster")
 }
 
 /// Pins each name to the node that has it now. One unknown name stops everything, before any node is touched.
@@ -115,7 +116,8 @@ async fn find_nodes(client: &Client, names: &[String]) -> Result<Vec<NodeRef>> {
         .context("cannot list the cluster's nodes")?;
     let find = |name: &String| {
         let node = listed.iter().find(|node| node.metadata.name.as_ref() == Some(name));
-        node.map(NodeRef::of).with_context(|| format!("the cluster has no node `{}`", name.escape_debug()))
+        let unknown = || bad_input(format!("the cluster has no node `{name}`"), "`kubectl get nodes` lists them");
+        node.map(NodeRef::of).ok_or_else(unknown)
     };
     names.iter().unique().map(find).collect()
 }
@@ -127,8 +129,8 @@ async fn dry_run(client: &Client, orders: &[Order], format: Format) -> Result<bo
         |order: &Order| NodeForecast { node: order.node.name.clone(), pods: forecast(&snapshot, order, now) };
     let nodes: Vec<_> = orders.iter().map(foretell).collect();
     match format {
-        Format::Text => print!("{}", display::forecasts(&nodes)),
-        Format::Json => println!("{:#}", serde_json::json!({"nodes": nodes})),
+        Format::Text => output::data(display::forecasts(&nodes))?,
+        Format::Json => output::json(&serde_json::json!({"nodes": nodes}))?,
     }
     Ok(!nodes.iter().flat_map(|node| &node.pods).any(|pod| matches!(pod.fate, Fate::Blocked(_))))
 }

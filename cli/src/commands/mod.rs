@@ -1,6 +1,7 @@
 //! One module for each command, or for a few that differ only in what they ask.
 
 mod apply;
+mod drain;
 mod end;
 mod operate;
 mod outputs;
@@ -28,6 +29,8 @@ pub enum Command {
     Status(status::Args),
     /// Print a cluster's endpoint, issuer, roles, keys and groups
     Outputs(outputs::Args),
+    /// Empty nodes of any cluster in the kubeconfig, starting successors first
+    Drain(drain::Args),
     /// Replace nodes now, within their budgets
     Rotate(operate::Rotate),
     /// Stop changing a cluster, or all of them. Spot drains go on
@@ -49,6 +52,7 @@ impl Command {
             Self::Apply(args) => apply::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Outputs(args) => outputs::run(args).await,
+            Self::Drain(args) => drain::run(args).await,
             Self::Rotate(args) => args.run().await,
             Self::Pause(args) => args.run().await,
             Self::Resume(args) => args.run().await,

@@ -1,5 +1,6 @@
 //! The drain against a real control plane, with only the rights in its own RBAC rules.
 
+mod command;
 mod deadlines;
 mod eviction;
 mod guards;

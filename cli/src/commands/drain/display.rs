@@ -11,6 +11,8 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::output;
+
 #[derive(Serialize)]
 pub struct NodeForecast {
     pub node: String,
@@ -52,7 +54,7 @@ impl Live {
     }
 
     pub fn say(&self, message: &str) {
-        self.bar.suspend(|| eprintln!("{:>7}  {message}", elapsed(self.started, Timestamp::now())));
+        self.bar.suspend(|| output::message(format_args!("{:>7}  {message}", elapsed(self.started, Timestamp::now()))));
     }
 }
 
