@@ -1,4 +1,5 @@
 //! Scenarios on the deployed stack. They share one sandbox, each with a cluster name of its own.
 
+mod demo;
 mod emulator;
 mod uploads;
