@@ -1,6 +1,7 @@
 """The Lambda functions: their processes, logs and memory, and throttling as AWS reports it."""
 
 import json
+import logging
 import re
 import threading
 import time
@@ -129,3 +130,5 @@ _Worker._drain_stderr_bounded = lambda worker, **_: worker._drain_stderr()
 lambda_svc._execute_function = _execute_and_name_errors
 eventbridge._dispatch_to_lambda = _deliver
 scale_waits(0.2)
+# It warns of each failed invocation, which `logs` has too.
+logging.getLogger("lambda_runtime").setLevel(logging.ERROR)

@@ -11,10 +11,10 @@ use jiff::{SignedDuration, Timestamp};
 use owo_colors::OwoColorize;
 use serde_json::json;
 
-const CLUSTER: &str = "ci-spot";
-const GROUP: &str = "spot-linux-4xlarge";
+const CLUSTER: &str = "ci";
+const GROUP: &str = "builds";
 /// AWS gives 120 seconds, which would be most of the demo.
-const WARNING_SECONDS: f64 = 45.0;
+const WARNING_SECONDS: f64 = 30.0;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -49,6 +49,8 @@ async fn main() -> Result<()> {
     heading(&format!("AWS warns that it will reclaim {} in {WARNING_SECONDS} s", warned.id));
     let interrupt = async { sandbox.interrupt(&[&warned.id], WARNING_SECONDS).await };
     watch_pods_leave(&cluster, &warned, interrupt).await?;
+    println!("Waiting for the empty machine to go...");
+    cluster.terminated(&warned.id).await;
 
     let old = host_of_controller().await?;
     heading(&format!("{} passes its maximum lifetime", old.id));
@@ -59,9 +61,10 @@ async fn main() -> Result<()> {
     watch_pods_leave(&cluster, &old, age).await?;
 
     heading("Both machines are gone, and the group has its two nodes");
-    cluster.terminated(&warned.id).await;
     cluster.terminated(&old.id).await;
     cluster.nodes(others + 2).await;
+    let shows_old = async || sandbox.drover(&["status", CLUSTER]).await.stdout.contains("terminating");
+    cluster.until("the status to catch up", async || !shows_old().await).await;
     drover(&sandbox, &["status", CLUSTER]).await?;
     println!("\nDone in {} s. `make sandbox` keeps the same stack up for you to try.", started.elapsed().as_secs());
     Ok(())

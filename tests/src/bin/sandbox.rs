@@ -15,7 +15,7 @@ async fn main() -> Result<()> {
         println!("export {name}='{}'", value.replace('\'', r"'\''"));
     }
     eprintln!(
-        "\nThen try:\n\n  drover apply examples/ci-spot.yaml\n  drover kubeconfig ci-spot && kubectl get nodes\n  \
+        "\nThen try:\n\n  drover apply examples/ci-spot.yaml\n  drover kubeconfig ci && kubectl get nodes\n  \
          aws s3 ls s3://{}/specs/\n\nPress Ctrl-C to stop. Nothing is kept.",
         sandbox.output("SpecBucket")
     );

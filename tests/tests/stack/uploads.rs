@@ -171,7 +171,8 @@ async fn a_lease_holder_killed_mid_pass_is_succeeded_and_nothing_is_made_twice()
     let cluster = Sandbox::shared().cluster("crashed").await;
     // The call goes through after its caller has died.
     let held = cluster.inject(Fault::hang(8.0).on("eks", "CreateCluster")).await;
-    let revision = cluster.upload(&spec(&cluster, "web", 2)).await;
+    let with_key = "endpoint: public\n  secretsEncryption: {createKey: true}";
+    let revision = cluster.upload(&spec(&cluster, "web", 2).replace("endpoint: public", with_key)).await;
     cluster.until("the pass to be under way", async || held.spent().await).await;
 
     assert!(cluster.kill("reconcile").await > 0);
