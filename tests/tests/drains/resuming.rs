@@ -136,7 +136,7 @@ async fn a_blocked_run_ends_when_idle_and_its_report_merges_with_the_next() {
 #[tokio::test]
 async fn a_run_that_reaches_its_time_limit_leaves_pods_held_for_the_next() {
     let (scene, _) = crashed("limited").await;
-    let drain = Drain { stop_at: Some(Timestamp::now() + seconds(4)), ..scene.drain() };
+    let drain = Drain { stop_at: Some(Timestamp::now() + seconds(10)), ..scene.drain() };
 
     let report = Running::start(drain, vec![scene.order_within(120)], NoTraffic).finish().await;
 
