@@ -2,4 +2,5 @@
 
 mod demo;
 mod emulator;
+mod nodes;
 mod uploads;

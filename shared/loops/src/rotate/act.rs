@@ -8,7 +8,7 @@ use drover_nodes::{
     cluster::node_ref,
     instances::State,
     orders,
-    rotation::{Group, Machine, Observation, Pace, Plan, Resize, Wait},
+    rotation::{Group, Hold, Machine, Observation, Pace, Plan, Resize, Wait},
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
@@ -76,7 +76,8 @@ fn has_shrunk(group: &Group, plan: &Plan) -> bool {
 /// Soft-taints the nodes that are due, shields replacements from cluster-autoscaler, and undoes both afterwards.
 async fn steer(client: &Client, seen: &Observation<'_>, plans: &[Plan]) -> Result<()> {
     let mut changes = Vec::new();
-    for (group, plan) in seen.scene.groups.iter().zip(plans) {
+    let is_updating = |group: &Group| group.updating || seen.scene.hold == Some(Hold::Updating);
+    for (group, plan) in seen.scene.groups.iter().zip(plans).filter(|(group, _)| !is_updating(group)) {
         for machine in &group.machines {
             let is_going = machine.is_leaving() || plan.mark.iter().any(|(id, _)| *id == machine.id);
             let Some(node) = seen.nodes.get(&machine.id).filter(|_| !is_going) else { continue };

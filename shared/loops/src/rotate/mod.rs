@@ -19,6 +19,8 @@ use crate::{Context, Loop, Metric, Next, Pass};
 
 /// The wait while something slow is at work. A drain that ends cuts it short.
 const WATCH_EVERY: Duration = Duration::from_secs(10);
+/// Auto Scaling goes on trying to launch, and tells nobody when it succeeds.
+const STALLED_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Rotate;
 
@@ -78,6 +80,7 @@ impl Pass for Rotate {
                 context.wake(Loop::Reconcile, cluster).await?;
                 Next::Done
             }
+            Pace::Idle if plans.iter().any(|plan| plan.stall.is_some()) => Next::Wait(STALLED_EVERY),
             Pace::Idle => next_window(&plans).map_or(Next::Done, Next::Wait),
         })
     }

@@ -1,6 +1,8 @@
 //! Runs the benchmarks behind docs/performance.md. Exits 1 if one misses its target.
 
 mod drain;
+mod rotation;
+mod storm;
 
 use std::process::ExitCode;
 
@@ -18,6 +20,8 @@ struct Arguments {
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
     Drain,
+    Storm,
+    Rotation,
 }
 
 #[tokio::main]
@@ -27,6 +31,8 @@ async fn main() -> Result<ExitCode> {
     for benchmark in benchmark.map_or(Benchmark::value_variants().to_vec(), |one| vec![one]) {
         met &= match benchmark {
             Benchmark::Drain => drain::run(&scenes).await?,
+            Benchmark::Storm => storm::run(&scenes).await?,
+            Benchmark::Rotation => rotation::run(&scenes).await?,
         };
     }
     Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })

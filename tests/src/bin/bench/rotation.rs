@@ -33,7 +33,8 @@ pub async fn run(only: &[String]) -> Result<bool> {
     cluster.settle(&cluster.spec(&format!("nodeGroups: [{group}]"))).await;
     cluster.nodes(NODES).await;
     let client = cluster.kube().await;
-    let apps = (0..APPS).map(|index| Workload::deployment(&format!("app{index}"), 1).starts_in(POD_START).stops_in(POD_STOP));
+    let apps =
+        (0..APPS).map(|index| Workload::deployment(&format!("app{index}"), 1).starts_in(POD_START).stops_in(POD_STOP));
     for app in apps.clone() {
         app.create(&client, NAMESPACE).await?;
     }
@@ -43,23 +44,25 @@ pub async fn run(only: &[String]) -> Result<bool> {
     sandbox.set_delays(json!({"boot": BOOT, "wait_scale": SCALE})).await;
 
     let floor = floor();
-    println!("| Way | Seconds | Of the floor | Replica-seconds lost |\n|---|--:|--:|--:|\n| floor | {floor:.0} | 1.00 | |");
-    let measure = async |name: &str, way: &dyn Fn(Vec<Machine>) -> Way<'_>| {
+    println!(
+        "| Way | Seconds | Of the floor | Replica-seconds lost |\n|---|--:|--:|--:|\n| floor | {floor:.0} | 1.00 | |"
+    );
+    let measure = async |way: &str| {
+        if !wants(way) {
+            return Ok(None);
+        }
         let (old, observer) = (cluster.nodes(NODES).await, Observer::start(&client, Some(NAMESPACE)).await?);
         let began = Instant::now();
-        way(old).await?;
+        if way == "drover" {
+            rotate(&cluster, old).await
+        } else {
+            in_batches(&cluster, old).await?
+        }
         let (seconds, lost) = (began.elapsed().as_secs_f64(), observer.recovered().await.replica_seconds_lost);
-        println!("| {name} | {seconds:.0} | {:.2} | {lost:.0} |", seconds / floor);
-        anyhow::Ok((seconds, lost))
+        println!("| {way} | {seconds:.0} | {:.2} | {lost:.0} |", seconds / floor);
+        anyhow::Ok(Some((seconds, lost)))
     };
-    let ours = match wants("drover") {
-        true => Some(measure("drover", &|old| Box::pin(rotate(&cluster, old))).await?),
-        false => None,
-    };
-    let baseline = match wants("batches") {
-        true => Some(measure("batches", &|old| Box::pin(in_batches(&cluster, old))).await?.0),
-        false => None,
-    };
+    let (ours, baseline) = (measure("drover").await?, measure("batches").await?.map(|(seconds, _)| seconds));
     let Some((seconds, lost)) = ours else { return Ok(true) };
     if let Some(baseline) = baseline {
         println!("\n{:.2} times as fast as batches; the floor allows {:.2}.", baseline / seconds, baseline / floor);
@@ -67,8 +70,6 @@ pub async fn run(only: &[String]) -> Result<bool> {
     let is_fast = baseline.is_none_or(|baseline| baseline >= 2.0 * seconds || baseline < 2.0 * floor);
     Ok(lost == 0.0 && seconds <= 1.2 * floor && is_fast)
 }
-
-type Way<'a> = futures::future::LocalBoxFuture<'a, Result<()>>;
 
 /// The time with no overhead at all: one replacement first, then twice the budget in extra machines, and no more
 /// drains at once than the budget.
@@ -87,11 +88,10 @@ fn floor() -> f64 {
 }
 
 /// Like the baseline, it ends when the last old instance is told to terminate.
-async fn rotate(cluster: &Cluster<'_>, old: Vec<Machine>) -> Result<()> {
+async fn rotate(cluster: &Cluster<'_>, old: Vec<Machine>) {
     cluster.sandbox.drover(&["rotate", &cluster.name]).await.success();
     let remains = |machine: &Machine| machine.in_service() && old.iter().any(|it| it.id == machine.id);
     cluster.until("the old nodes to go", async || !cluster.machines().await.iter().any(remains)).await;
-    Ok(())
 }
 
 async fn in_batches(cluster: &Cluster<'_>, old: Vec<Machine>) -> Result<()> {
@@ -105,7 +105,11 @@ async fn in_batches(cluster: &Cluster<'_>, old: Vec<Machine>) -> Result<()> {
         cluster.nodes(NODES + BUDGET).await;
         let drain = async |machine: &Machine| {
             let mut kubectl = cluster.sandbox.command(installed_tools().join("kubectl"));
-            let output = kubectl.env("KUBECONFIG", &kubeconfig).args(["drain", &machine.node, "--ignore-daemonsets"]).output().await?;
+            let output = kubectl
+                .env("KUBECONFIG", &kubeconfig)
+                .args(["drain", &machine.node, "--ignore-daemonsets"])
+                .output()
+                .await?;
             ensure!(output.status.success(), "kubectl failed: {}", String::from_utf8_lossy(&output.stderr));
             pause(AFTER_DRAIN).await;
             let terminate = autoscaling.terminate_instance_in_auto_scaling_group().instance_id(&machine.id);

@@ -81,11 +81,18 @@ async fn mass(sandbox: &Sandbox) -> Result<Vec<Figure>> {
     cluster.eventually("every node to be drained", drained).await;
     let score = observer.recovered().await;
     let signals = score.pods.iter().filter(|pod| is_doomed(&pod.node)).map(|pod| pod.signalled);
-    let last_signal = signals.collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().max()).context("a pod was never told to stop")?;
+    let last_signal = signals
+        .collect::<Option<Vec<_>>>()
+        .and_then(|all| all.into_iter().max())
+        .context("a pod was never told to stop")?;
     Ok(vec![
         ("200 warnings: slowest cordon (s)", delays[NODES - 1], Some(10.0)),
         ("200 warnings: median cordon (s)", delays[NODES / 2], None),
-        ("200 warnings: last of 1,000 pods told to stop (s)", last_signal.duration_since(warned).as_secs_f64(), Some(120.0)),
+        (
+            "200 warnings: last of 1,000 pods told to stop (s)",
+            last_signal.duration_since(warned).as_secs_f64(),
+            Some(120.0),
+        ),
         ("200 warnings: replica-seconds lost", score.replica_seconds_lost, None),
         ("200 warnings: budget breaches", score.budget_breaches.len() as f64, None),
         ("200 warnings: peak memory of `drain` (MB)", sandbox.peak_memory("drain").await as f64 / 1e6, Some(256.0)),
@@ -95,7 +102,9 @@ async fn mass(sandbox: &Sandbox) -> Result<Vec<Figure>> {
 async fn single(sandbox: &Sandbox) -> Result<Vec<Figure>> {
     let start = async |name: String, kind: &str, size: usize| {
         let cluster = sandbox.cluster(&name).await;
-        let group = format!("{{name: main, type: {kind}, instanceTypes: [m5.large], minSize: 0, initialSize: {size}, maxSize: {size}}}");
+        let group = format!(
+            "{{name: main, type: {kind}, instanceTypes: [m5.large], minSize: 0, initialSize: {size}, maxSize: {size}}}"
+        );
         cluster.settle(&cluster.spec(&format!("nodeGroups: [{group}]"))).await;
         let machines = cluster.nodes(size).await;
         (cluster, machines)
@@ -127,7 +136,9 @@ async fn single(sandbox: &Sandbox) -> Result<Vec<Figure>> {
     }
     for other in &others {
         let is_blocked = |drains: Drains| drains.reports.iter().any(|report| report.blockers().next().is_some());
-        other.until("a blocked drain", async || Drains::load(&other.store, &other.name).await.is_ok_and(is_blocked)).await;
+        other
+            .until("a blocked drain", async || Drains::load(&other.store, &other.name).await.is_ok_and(is_blocked))
+            .await;
     }
     let crowded = slowest(&machines[SINGLE_WARNINGS..]).await?;
     Ok(vec![
@@ -146,7 +157,8 @@ async fn real_time(cluster: &Cluster<'_>) {
 ///
 /// With `noise`, every fourth warning comes twice, and every tenth with a stranger's and an unreadable message.
 async fn warn(cluster: &Cluster<'_>, machines: &[Machine], noise: bool) -> Result<Vec<f64>> {
-    let mut nodes = watcher(Api::<Node>::all(cluster.kube().await), watcher::Config::default()).default_backoff().boxed();
+    let mut nodes =
+        watcher(Api::<Node>::all(cluster.kube().await), watcher::Config::default()).default_backoff().boxed();
     while !matches!(nodes.try_next().await?, Some(watcher::Event::InitDone)) {}
 
     let sample = std::fs::read_to_string(repository().join("events/nodes/spot-warning.json"))?;
@@ -169,14 +181,20 @@ async fn warn(cluster: &Cluster<'_>, machines: &[Machine], noise: bool) -> Resul
             let entries = batch.iter().enumerate().map(entry).try_collect()?;
             let now = Timestamp::now();
             batch.iter().filter_map(|(node, _)| *node).for_each(|node| _ = sent.entry(node).or_insert(now));
-            queue.send_message_batch().queue_url(cluster.sandbox.output("NoticeQueue")).set_entries(Some(entries)).send().await?;
+            queue
+                .send_message_batch()
+                .queue_url(cluster.sandbox.output("NoticeQueue"))
+                .set_entries(Some(entries))
+                .send()
+                .await?;
         }
         anyhow::Ok(sent)
     };
     let watch = async {
         let mut cordoned = BTreeMap::new();
         while cordoned.len() < machines.len() {
-            let event = tokio::time::timeout(Duration::from_secs(120), nodes.try_next()).await.context("no cordon came")??;
+            let event =
+                tokio::time::timeout(Duration::from_secs(120), nodes.try_next()).await.context("no cordon came")??;
             if let Some(watcher::Event::Apply(node)) = event
                 && node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
                 && machines.iter().any(|machine| machine.node == node.name_any())
@@ -187,5 +205,9 @@ async fn warn(cluster: &Cluster<'_>, machines: &[Machine], noise: bool) -> Resul
         anyhow::Ok(cordoned)
     };
     let (sent, cordoned) = tokio::try_join!(send, watch)?;
-    Ok(cordoned.iter().map(|(node, at)| at.duration_since(sent[node]).as_secs_f64()).sorted_by(f64::total_cmp).collect())
+    Ok(cordoned
+        .iter()
+        .map(|(node, at)| at.duration_since(sent[node]).as_secs_f64())
+        .sorted_by(f64::total_cmp)
+        .collect())
 }

@@ -35,7 +35,8 @@ async fn a_warned_asg_node_is_replaced_at_once_and_loses_nothing() {
     scene.sandbox.advise_rebalance(&replacement.id).await;
     scene.until("the advice", async || scene.roster().await.nodes().any(|it| it.causes == ["rebalance"])).await;
     scene.rest().await;
-    let about_it = |call: &&drover_tests::sandbox::Call| call.action == "PutObject" && call.resource.contains(&doomed.id);
+    let about_it =
+        |call: &&drover_tests::sandbox::Call| call.action == "PutObject" && call.resource.contains(&doomed.id);
     assert_eq!(scene.calls().await[before..].iter().filter(about_it).count(), 0);
     // The replacement is young, so the advice is not acted on either.
     assert!(scene.writes(before).await.is_empty());
@@ -50,7 +51,8 @@ async fn warnings_find_their_node_whatever_else_goes_wrong() {
     scene.run_on(late, Workload::deployment("stubborn", 1).grace(5)).await;
     scene.budget("stubborn", json!({"maxUnavailable": 0})).await;
     let observer = scene.observe().await;
-    let cordoned = async |node: &str| scene.until(&format!("a cordon on {node}"), async || scene.is_cordoned(node).await).await;
+    let cordoned =
+        async |node: &str| scene.until(&format!("a cordon on {node}"), async || scene.is_cordoned(node).await).await;
 
     // The instance's Node has a name of its own, and another machine has inherited its usual one.
     let mut node = scene.nodes.get(&renamed.node).await.unwrap();
@@ -81,7 +83,8 @@ async fn warnings_find_their_node_whatever_else_goes_wrong() {
     let refusal = Fault::fail(403, "AccessDenied", "Access Denied").on("s3", "PutObject").touching(&retried.id);
     let fault = scene.inject(refusal).await;
     scene.send(event("spot-warning", retried, Timestamp::now())).await;
-    let causes = async |machine: &Machine| scene.store.get::<Causes>(&Causes::key(&scene.name, &machine.id)).await.unwrap();
+    let causes =
+        async |machine: &Machine| scene.store.get::<Causes>(&Causes::key(&scene.name, &machine.id)).await.unwrap();
     scene.eventually("the cause", async || causes(retried).await).await;
     assert!(fault.spent().await);
 
@@ -105,7 +108,10 @@ async fn warnings_find_their_node_whatever_else_goes_wrong() {
 
     assert_eq!((causes(bystander).await, causes(&stranger).await), (None, None));
     assert!(!scene.is_cordoned(&bystander.node).await);
-    assert_eq!(scene.count("CompleteLifecycleAction").await + scene.count("TerminateInstanceInAutoScalingGroup").await, 0);
+    assert_eq!(
+        scene.count("CompleteLifecycleAction").await + scene.count("TerminateInstanceInAutoScalingGroup").await,
+        0
+    );
 }
 
 #[tokio::test]
@@ -132,6 +138,12 @@ async fn advice_and_maintenance_replace_nodes_before_anything_happens() {
     scene.nodes(3).await;
     assert_lossless(&observer.recovered().await);
     // Capacity Rebalancing replaced its own, and Drover only handed the pod over.
-    assert!(scene.writes(0).await.iter().all(|call| call.caller == "reconcile" || !call.resource.contains(&theirs[0].group)));
+    assert!(
+        scene
+            .writes(0)
+            .await
+            .iter()
+            .all(|call| call.caller == "reconcile" || !call.resource.contains(&theirs[0].group))
+    );
     assert_eq!(scene.machines().await.len(), 6);
 }

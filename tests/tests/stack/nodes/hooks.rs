@@ -44,7 +44,11 @@ async fn our_hooks_hold_an_instance_for_as_long_as_it_needs_and_no_longer() {
     scene.until("a heartbeat", async || scene.count("RecordLifecycleActionHeartbeat").await > 0).await;
     let named = async || {
         let drains = scene.drains().await;
-        drains.reports.iter().flat_map(|it| it.blockers()).any(|(_, wait)| *wait == Wait::Budget { name: "stubborn".into() })
+        drains
+            .reports
+            .iter()
+            .flat_map(|it| it.blockers())
+            .any(|(_, wait)| *wait == Wait::Budget { name: "stubborn".into() })
     };
     scene.until("the budget to be named", named).await;
     assert_eq!(state(busy).await, "Terminating:Wait");

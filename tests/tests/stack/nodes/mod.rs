@@ -75,7 +75,8 @@ impl Scene {
     async fn run_on(&self, machine: &Machine, workload: Workload) {
         let label = format!("runs-{}", workload.name);
         self.patch(&machine.node, json!({"metadata": {"labels": {&label: "true"}}})).await;
-        let preference = json!({"weight": 100, "preference": {"matchExpressions": [{"key": label, "operator": "Exists"}]}});
+        let preference =
+            json!({"weight": 100, "preference": {"matchExpressions": [{"key": label, "operator": "Exists"}]}});
         let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}});
         let workload = workload.pod_spec(json!({"affinity": affinity}));
         workload.create(&self.kube, NAMESPACE).await.unwrap();
@@ -109,7 +110,8 @@ impl Scene {
 
     /// An Auto Scaling group's desired size and maximum.
     async fn size(&self, fleet: &str) -> (i32, i32) {
-        let reply = self.autoscaling.describe_auto_scaling_groups().auto_scaling_group_names(fleet).send().await.unwrap();
+        let reply =
+            self.autoscaling.describe_auto_scaling_groups().auto_scaling_group_names(fleet).send().await.unwrap();
         let group = &reply.auto_scaling_groups()[0];
         (group.desired_capacity.unwrap(), group.max_size.unwrap())
     }
@@ -153,7 +155,11 @@ fn is_cordoned(node: &Node) -> bool {
 fn is_marked(node: &Node) -> bool {
     let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_ref());
     let annotations = node.metadata.annotations.iter().flatten();
-    is_cordoned(node) || taints.is_some_and(|it| !it.is_empty()) || annotations.into_iter().any(|(key, _)| key.starts_with("drover.dev/") || key.starts_with("cluster-autoscaler"))
+    is_cordoned(node)
+        || taints.is_some_and(|it| !it.is_empty())
+        || annotations
+            .into_iter()
+            .any(|(key, _)| key.starts_with("drover.dev/") || key.starts_with("cluster-autoscaler"))
 }
 
 #[track_caller]

@@ -10,7 +10,9 @@ const EKS_LABEL: &str = "eks.amazonaws.com/nodegroup";
 #[tokio::test]
 async fn a_new_instance_type_takes_over_the_live_size_with_no_loss() {
     let groups = |kind: &str| {
-        format!("[{{name: main, instanceTypes: [{kind}], minSize: 1, initialSize: 2, maxSize: 9, rotation: {{budget: 2}}}}]")
+        format!(
+            "[{{name: main, instanceTypes: [{kind}], minSize: 1, initialSize: 2, maxSize: 9, rotation: {{budget: 2}}}}]"
+        )
     };
     let (scene, _) = Scene::start("resized", &groups("m5.large"), 2).await;
     scene.autoscale("main", 5).await;
@@ -49,7 +51,9 @@ async fn a_new_instance_type_takes_over_the_live_size_with_no_loss() {
 #[tokio::test]
 async fn shrinking_and_removing_groups_drain_first_and_strand_no_pod() {
     let main = |max: u32, labels: &str| {
-        format!("{{name: main, type: asg, instanceTypes: [m5.large], minSize: 1, initialSize: {max}, maxSize: {max}, labels: {{{labels}}}}}")
+        format!(
+            "{{name: main, type: asg, instanceTypes: [m5.large], minSize: 1, initialSize: {max}, maxSize: {max}, labels: {{{labels}}}}}"
+        )
     };
     let batch = "{name: batch, instanceTypes: [m5.large], minSize: 1, maxSize: 1, labels: {work: batch}}";
     let (scene, _) = Scene::start("shrunk", &format!("[{}, {batch}]", main(3, "")), 4).await;

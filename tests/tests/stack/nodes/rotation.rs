@@ -44,9 +44,11 @@ async fn a_full_group_is_rotated_with_no_loss_although_replies_are_lost() {
             let (nodes, machines) = (scene.all_nodes().await, scene.machines().await);
             let in_service = |node: &&Node| machines.iter().any(|it| it.node == node.name_any() && it.in_service());
             let draining: Vec<_> = nodes.iter().filter(in_service).filter(|node| is_cordoned(node)).collect();
-            let excluded = nodes.iter().filter(in_service).filter(|it| it.labels().contains_key(EXCLUDE_FROM_LOAD_BALANCERS));
+            let excluded =
+                nodes.iter().filter(in_service).filter(|it| it.labels().contains_key(EXCLUDE_FROM_LOAD_BALANCERS));
             assert!(draining.len() <= 1 && excluded.count() <= 1, "more than the budget is out of service");
-            let waiting: Vec<_> = nodes.iter().filter(in_service).filter(is_old).filter(|it| !is_cordoned(it)).collect();
+            let waiting: Vec<_> =
+                nodes.iter().filter(in_service).filter(is_old).filter(|it| !is_cordoned(it)).collect();
             assert!(draining.is_empty() || waiting.iter().all(|node| is_soft_tainted(node)));
             saw_shield |= nodes.iter().any(|node| node.annotations().contains_key(SCALE_DOWN_DISABLED));
 
@@ -115,12 +117,19 @@ async fn what_stops_a_rotation_is_named_and_leaves_the_old_nodes_serving() {
     let mut role = all.find(|role| role.name_any().contains("drover") && role.name_any().ends_with("rotate")).unwrap();
     role.metadata.resource_version = None;
     let mut blind = role.clone();
-    blind.rules.iter_mut().flatten().flat_map(|rule| &mut rule.resources).for_each(|it| it.retain(|kind| kind != "pods"));
+    blind
+        .rules
+        .iter_mut()
+        .flatten()
+        .flat_map(|rule| &mut rule.resources)
+        .for_each(|it| it.retain(|kind| kind != "pods"));
     scene.rest().await;
     roles.replace(&role.name_any(), &Default::default(), &blind).await.unwrap();
     scene.fail_launches(Some("We currently do not have sufficient m5.large capacity.")).await;
     scene.drover(&["rotate", &scene.name, "--node", &old[1].node]).await;
-    scene.until("a pass to fail", async || scene.logs().await.iter().any(|it| it.line.contains("pods is forbidden"))).await;
+    scene
+        .until("a pass to fail", async || scene.logs().await.iter().any(|it| it.line.contains("pods is forbidden")))
+        .await;
     assert_eq!(scene.size(fleet).await.0, 2);
     roles.replace(&role.name_any(), &Default::default(), &role).await.unwrap();
 
@@ -143,7 +152,9 @@ async fn what_stops_a_rotation_is_named_and_leaves_the_old_nodes_serving() {
     scene.until("the cordon to be lifted", async || !scene.is_cordoned(&old[1].node).await).await;
 
     scene.drover(&["resume", &scene.name]).await;
-    scene.until("the drain to resume", async || scene.roster().await.nodes().any(|it| it.phase == Phase::Draining)).await;
+    scene
+        .until("the drain to resume", async || scene.roster().await.nodes().any(|it| it.phase == Phase::Draining))
+        .await;
     assert!(scene.machine(&old[1].id).await.in_service());
     target_group.deregister().await;
     scene.terminated(&old[1].id).await;
