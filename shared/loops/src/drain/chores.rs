@@ -24,6 +24,8 @@ use kube::{
 use super::view::{Departure, View};
 use crate::{Context, Loop};
 
+/// Our hooks time out after 15 minutes at the soonest, and most end well before this.
+const FIRST_HEARTBEAT: SignedDuration = SignedDuration::from_mins(10);
 const HEARTBEAT_EVERY: SignedDuration = SignedDuration::from_secs(60);
 /// How long after its limit a hook is completed even though the drain has not ended.
 const HOOK_GRACE: SignedDuration = SignedDuration::from_secs(60);
@@ -66,10 +68,11 @@ impl<'a> Chores<'a> {
         }
     }
 
-    pub fn awaits_launch(&self, view: &View) -> bool {
+    /// When the newest launch that is still held began.
+    pub fn newest_launch(&self, view: &View) -> Option<Timestamp> {
         let has_ended =
             |id: &String| [Chore::Admit, Chore::Abandon].iter().any(|it| self.done.contains_key(&(id.clone(), *it)));
-        !view.launches.keys().all(has_ended)
+        view.launches.iter().filter(|(id, _)| !has_ended(id)).map(|(_, (launch, _))| launch.since).max()
     }
 
     pub async fn tend(&mut self, view: &View) -> Result<()> {
@@ -86,11 +89,13 @@ impl<'a> Chores<'a> {
             ];
             chores.extend(wanted.into_iter().filter(|(is_due, _)| *is_due).map(|(_, chore)| (id, chore)));
         }
-        let is_ready = |id: &&String| view.nodes.get(*id).is_some_and(|node| cluster::unready(node).is_none());
-        chores.extend(view.launches.keys().filter(is_ready).map(|id| (id, Chore::Admit)));
-        let now = Timestamp::now();
-        let late = view.launches.iter().filter(|(id, (_, limit))| now > *limit && !is_ready(id));
-        chores.extend(late.map(|(id, _)| (id, Chore::Abandon)));
+        for (id, (_, limit)) in &view.launches {
+            if view.nodes.get(id).is_some_and(|node| cluster::unready(node).is_none()) {
+                chores.push((id, Chore::Admit));
+            } else if Timestamp::now() > *limit || view.departures.get(id).is_some_and(|it| it.causes.is_doomed()) {
+                chores.push((id, Chore::Abandon));
+            }
+        }
         self.perform(view, chores).await.and(self.tend_hooks(view).await)
     }
 
@@ -101,14 +106,14 @@ impl<'a> Chores<'a> {
             let Some(hook) = causes.terminate_hook.filter(|hook| !hook.completed) else { continue };
             if view.is_destroying || now > hook.since + *termination_timeout + HOOK_GRACE {
                 chores.push((id, Chore::Release));
-            } else if now > hook.since + HEARTBEAT_EVERY {
+            } else if now > hook.since + FIRST_HEARTBEAT {
                 chores.push((id, Chore::Heartbeat(Transition::Terminate)));
             }
         }
         for (id, (launch, limit)) in &view.launches {
             if view.is_destroying {
                 chores.push((id, Chore::Admit));
-            } else if (launch.since + HEARTBEAT_EVERY..*limit).contains(&now) {
+            } else if (launch.since + FIRST_HEARTBEAT..*limit).contains(&now) {
                 chores.push((id, Chore::Heartbeat(Transition::Launch)));
             }
         }

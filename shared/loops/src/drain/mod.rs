@@ -26,6 +26,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(3);
 const GLANCE: Duration = Duration::from_millis(200);
 /// What is kept of an invocation for the last chores.
 const RESERVE: SignedDuration = SignedDuration::from_secs(45);
+const SHORTEST_WAIT: SignedDuration = SignedDuration::from_secs(2);
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_secs(60);
 /// How long a drain may be blocked before that raises the alarm.
 const ALARM_AFTER: SignedDuration = SignedDuration::from_mins(30);
@@ -145,6 +146,6 @@ fn next(view: &View, report: &Report, chores: &Chores) -> Next {
     {
         wait = wait.map(|wait| wait.max((now.duration_since(newest) / 20).min(LONGEST_WAIT)));
     }
-    let launching = chores.awaits_launch(view).then_some(SignedDuration::from_secs(2));
+    let launching = chores.newest_launch(view).map(|since| (now.duration_since(since) / 20).max(SHORTEST_WAIT));
     wait.into_iter().chain(launching).min().map_or(Next::Done, |wait| Next::Wait(wait.try_into().unwrap_or_default()))
 }

@@ -78,6 +78,9 @@ async fn wake_loops(context: &Context, cluster: &str, record: &Record) -> Result
     if record.accepted.is_none() || ended {
         return Ok(());
     }
+    if inventory.reachable {
+        context.wake(Loop::Drain, cluster).await?;
+    }
     if inventory.reachable || record.ending.is_some() {
         context.wake(Loop::Rotate, cluster).await?;
     }

@@ -119,7 +119,7 @@ async fn advice_and_maintenance_replace_nodes_before_anything_happens() {
     let groups = "[{name: ours, type: asg, spot: true, instanceTypes: [m5.large], minSize: 2, maxSize: 4},
         {name: theirs, spot: true, instanceTypes: [m5.large], minSize: 1, maxSize: 4}]";
     let (scene, machines) = Scene::start("advised", groups, 3).await;
-    let (ours, theirs): (Vec<_>, Vec<_>) = machines.iter().partition(|it| it.tags["drover.dev/group"] == "ours");
+    let (ours, theirs): (Vec<_>, Vec<_>) = machines.iter().partition(|it| it.group.contains("ours"));
     for (index, machine) in machines.iter().enumerate() {
         scene.sandbox.age(&machine.id, jiff::SignedDuration::from_hours(5)).await;
         scene.run_on(machine, Workload::deployment(&format!("app{index}"), 1).starts_in(1.0)).await;
