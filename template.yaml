@@ -61,6 +61,7 @@ Rules:
 Conditions:
   OwnBoundary: !Equals [!Ref PermissionsBoundary, ""]
   HasPassableRoles: !Not [!Equals [!Join ["", !Ref PassableRoles], ""]]
+  HasAdoptableClusters: !Not [!Equals [!Join ["", !Ref AdoptableClusters], ""]]
   InVpc: !Not [!Equals [!Ref FunctionSecurityGroup, ""]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopic, ""]]
 
@@ -598,6 +599,16 @@ Resources:
                 Resource: "*"
                 Condition:
                   StringEquals: { aws:ResourceTag/drover.dev/stack: !Ref AWS::StackName }
+              - !If
+                - HasAdoptableClusters
+                - Sid: EnableAccessEntries
+                  Effect: Allow
+                  Action: eks:UpdateClusterConfig
+                  Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/*
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:drover/${AWS::StackName}/*
               # These also touch what carries no tag of ours: the user's VPC and keys, and what EKS and the CNI make.
               - Sid: WorkInSharedPlaces
                 Effect: Allow
@@ -651,6 +662,7 @@ Resources:
                 Action:
                   - logs:CreateLogGroup
                   - logs:DeleteLogGroup
+                  - logs:DeleteRetentionPolicy
                   - logs:PutRetentionPolicy
                   - logs:TagResource
                   - logs:UntagResource
@@ -668,6 +680,20 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
+              - !If
+                - HasAdoptableClusters
+                - Sid: TendExistingClusters
+                  Effect: Allow
+                  Action:
+                    - autoscaling:SetDesiredCapacity
+                    - autoscaling:TerminateInstanceInAutoScalingGroup
+                    - autoscaling:UpdateAutoScalingGroup
+                    - eks:UpdateNodegroupConfig
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:drover/${AWS::StackName}/*
               - Effect: Allow
                 Action: [s3:DeleteObject, s3:PutObject]
                 Resource:
@@ -709,6 +735,17 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
+              - !If
+                - HasAdoptableClusters
+                - Sid: TendExistingClusters
+                  Effect: Allow
+                  Action:
+                    - autoscaling:CompleteLifecycleAction
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:drover/${AWS::StackName}/*
               - Effect: Allow
                 Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
                 Resource: !GetAtt Notices.Arn
@@ -738,6 +775,19 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
+              - !If
+                - HasAdoptableClusters
+                - Sid: TendExistingClusters
+                  Effect: Allow
+                  Action:
+                    - autoscaling:CompleteLifecycleAction
+                    - autoscaling:RecordLifecycleActionHeartbeat
+                    - autoscaling:TerminateInstanceInAutoScalingGroup
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:drover/${AWS::StackName}/*
               - Effect: Allow
                 Action: [s3:DeleteObject, s3:PutObject]
                 Resource:

@@ -37,7 +37,9 @@ impl Rotate {
         let command = match (self.group, self.node) {
             _ if self.cancel => Command::CancelRotation,
             (Some(group), _)
-                if record.tended_spec().is_some_and(|spec| spec.groups().iter().all(|it| it.name != group)) =>
+                if record
+                    .tended_spec()
+                    .is_some_and(|spec| !spec.is_existing() && spec.groups().iter().all(|it| it.name != group)) =>
             {
                 return Err(bad_input(format!("`{cluster}` has no group `{group}`"), look));
             }

@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             plain(args.file.display()),
             spec.name()
         )),
-        Format::Json => output::json(&spec)?,
+        Format::Json => output::json(&spec.written_out())?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -31,6 +31,7 @@ clients! {
     kms: aws_sdk_kms,
     logs: aws_sdk_cloudwatchlogs,
     s3: aws_sdk_s3,
+    secrets: aws_sdk_secretsmanager,
     sfn: aws_sdk_sfn,
     sqs: aws_sdk_sqs,
     ssm: aws_sdk_ssm,

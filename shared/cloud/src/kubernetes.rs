@@ -1,4 +1,4 @@
-//! Reaching an EKS cluster's API with a token minted in process.
+//! Reaching a cluster's API: on EKS with a token minted in process, and elsewhere with a stored kubeconfig.
 
 use std::time::{Duration, SystemTime};
 
@@ -48,14 +48,44 @@ impl ApiServer {
             }],
             "users": [{ "name": "eks", "user": { "token": token(aws, stack, &self.cluster).await? } }],
         }))?;
-        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-            .await
-            .map_err(|error| Error::permanent(format!("cannot use the endpoint of `{}`: {error}", self.cluster)))?;
-        // Its retries of a 429 could outlast a spot warning.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(4));
-        Ok(kube::Client::try_from(config)?)
+        client(kubeconfig).await
     }
+
+    /// What the names of a cluster's secrets start with. The stack may read no others.
+    pub fn secret_prefix(stack: &Stack, cluster: &str) -> String {
+        format!("drover/{}/{cluster}/", stack.name)
+    }
+
+    /// A client for a cluster that is not EKS, from a kubeconfig in Secrets Manager.
+    pub async fn connect_by_secret(aws: &Aws, secret: &str) -> Result<kube::Client> {
+        let text = aws.secrets().get_secret_value().secret_id(secret).send().await?.secret_string.unwrap_or_default();
+        // The parser's own message would quote the secret.
+        let kubeconfig = Kubeconfig::from_yaml(&text)
+            .map_err(|_| Error::permanent(format!("the secret `{secret}` is not a kubeconfig")))?;
+        let mut users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
+        let mut clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
+        // Either would let whoever writes the secret act with the function's own rights.
+        let runs_or_reads = users.any(|user| {
+            user.exec.is_some()
+                || user.auth_provider.is_some()
+                || [&user.token_file, &user.client_certificate, &user.client_key].iter().any(|path| path.is_some())
+        });
+        if runs_or_reads || clusters.any(|cluster| cluster.certificate_authority.is_some()) {
+            return Err(Error::permanent(format!(
+                "the kubeconfig in `{secret}` names a command or a file; it must hold its credentials itself"
+            )));
+        }
+        client(kubeconfig).await
+    }
+}
+
+async fn client(kubeconfig: Kubeconfig) -> Result<kube::Client> {
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+    let mut config = config.map_err(|error| Error::permanent(format!("cannot use the cluster's endpoint: {error}")))?;
+    // Its retries of a 429 could outlast a spot warning.
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(4));
+    Ok(kube::Client::try_from(config)?)
 }
 
 /// A presigned `GetCallerIdentity` request that names the cluster. Minting it sends nothing.

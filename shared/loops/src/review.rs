@@ -54,7 +54,7 @@ pub async fn review(context: &Context, parsed: &Parsed, record: &Record) -> Resu
     let inventory = Inventory::load(&context.store, spec.name()).await?;
     let scope = Scope::new(&context.aws, &context.stack, spec, &inventory.memory);
     let (world, plan) = observe_and_plan(context, &scope, scope.now).await?;
-    let mut problems = preflight(&scope, &world, record.accepted.as_ref().map(|accepted| &accepted.spec)).await?;
+    let mut problems = preflight(&scope, &world, record.tended_spec()).await?;
     problems.extend(plan.refusals());
     Ok(if problems.is_empty() { Ok(plan) } else { Err(parsed.locate(problems)) })
 }

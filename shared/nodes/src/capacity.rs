@@ -11,6 +11,7 @@ use aws_sdk_autoscaling::{
 };
 use aws_sdk_eks::types::NodegroupScalingConfig;
 use drover_cloud::{Aws, Error, Result, ResultExt};
+use drover_spec::Spec;
 use drover_store::{Document, Fleet, Store, Tag};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ struct Account {
     surge: i32,
     since: Option<Timestamp>,
     ceiling: Option<i32>,
+    /// In an `existing` cluster, the maximum that the group had before the ceiling.
+    owners_maximum: Option<i32>,
     intent: Option<Intent>,
     damped_until: Option<Timestamp>,
 }
@@ -101,16 +104,19 @@ pub struct Capacity<'a> {
     aws: &'a Aws,
     store: &'a Store,
     cluster: &'a str,
+    /// Whether the groups' bounds are someone else's, so that `reconcile` will not put them back.
+    is_existing: bool,
     ledger: Ledger,
     saved: Ledger,
     tag: Option<Tag>,
 }
 
 impl<'a> Capacity<'a> {
-    pub async fn open(aws: &'a Aws, store: &'a Store, cluster: &'a str) -> Result<Self> {
+    pub async fn open(aws: &'a Aws, store: &'a Store, spec: &'a Spec) -> Result<Self> {
+        let (cluster, is_existing) = (spec.name(), spec.is_existing());
         let (saved, tag) = store.read::<Ledger>(&Ledger::key(cluster)).await?.map(|it| (it.value, it.tag)).unzip();
         let saved = saved.unwrap_or_default();
-        let mut capacity = Self { aws, store, cluster, ledger: saved.clone(), saved, tag };
+        let mut capacity = Self { aws, store, cluster, is_existing, ledger: saved.clone(), saved, tag };
         for account in capacity.ledger.0.values_mut() {
             let Some(intent) = account.intent.take() else { continue };
             if intent.happened(fleets::describe(aws, [intent.fleet.as_str()]).await?.get(&intent.fleet)) {
@@ -132,7 +138,7 @@ impl<'a> Capacity<'a> {
         for step in &plan.resize {
             is_complete = is_complete && self.resize(&group.name, step, current).await?;
         }
-        if is_complete && plan.settled {
+        if is_complete && plan.settled && self.restore_maximum(&group.name, current).await? {
             self.ledger.0.remove(&group.name);
         }
         self.account(&group.name).damped_until = plan.damped_until;
@@ -154,6 +160,9 @@ impl<'a> Capacity<'a> {
             Resize::Raise { by, .. } => {
                 self.account(group).since.get_or_insert(Timestamp::now() - CLOCK_SKEW);
                 let is_short = from + by > live.max_size.unwrap_or(0);
+                if is_short && self.is_existing && self.account(group).ceiling != live.max_size {
+                    self.account(group).owners_maximum = live.max_size;
+                }
                 if is_short && !self.raise_maximum(group, current, from + by).await? {
                     return Ok(false);
                 }
@@ -201,15 +210,35 @@ impl<'a> Capacity<'a> {
         let Some(fleet) = fleet else { return Ok(false) };
         self.account(group).ceiling = Some(maximum);
         self.save().await?;
+        self.set_maximum(fleet, maximum).await?;
+        Ok(fleet.managed_group.is_none())
+    }
+
+    /// Gives an owner's maximum back, unless they have set another meanwhile. Returns whether nothing is left to do.
+    async fn restore_maximum(&mut self, group: &str, fleet: Option<&Fleet>) -> Result<bool> {
+        let Account { ceiling, owners_maximum, .. } = *self.account(group);
+        let (Some(fleet), Some(maximum)) = (fleet, owners_maximum) else { return Ok(true) };
+        let name = fleet.auto_scaling_group.as_str();
+        let live = fleets::describe(self.aws, [name]).await?.remove(name);
+        match live.filter(|live| live.max_size == ceiling) {
+            Some(live) if live.desired_capacity <= Some(maximum) => self.set_maximum(fleet, maximum).await,
+            // A lower maximum would terminate nodes undrained.
+            Some(_) => Ok(false),
+            None => Ok(true),
+        }
+    }
+
+    /// Returns whether the change was accepted.
+    async fn set_maximum(&self, fleet: &Fleet, maximum: i32) -> Result<bool> {
         if let Some(managed) = &fleet.managed_group {
             let request = self.aws.eks().update_nodegroup_config().cluster_name(self.cluster).nodegroup_name(managed);
             let request = request.scaling_config(NodegroupScalingConfig::builder().max_size(maximum).build());
-            request.send().await.unless(|error| error.is("ResourceInUseException"))?;
+            Ok(request.send().await.unless(|error| error.is("ResourceInUseException"))?.is_some())
         } else {
             let request = self.aws.autoscaling().update_auto_scaling_group().max_size(maximum);
             request.auto_scaling_group_name(&fleet.auto_scaling_group).send().await?;
+            Ok(true)
         }
-        Ok(fleet.managed_group.is_none())
     }
 
     fn account(&mut self, group: &str) -> &mut Account {

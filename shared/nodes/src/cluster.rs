@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
 use drover_cloud::{ApiServer, Aws, Error, Result, Stack};
 use drover_drain::{NodeId, NodeRef};
+use drover_spec::Spec;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt, api::ListParams};
@@ -18,8 +19,11 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 pub type Nodes = BTreeMap<String, Node>;
 
 /// A client, or nothing if the cluster does not exist.
-pub async fn connect(aws: &Aws, stack: &Stack, cluster: &str) -> Result<Option<Client>> {
-    let Some(server) = ApiServer::find(aws, cluster).await? else { return Ok(None) };
+pub async fn connect(aws: &Aws, stack: &Stack, spec: &Spec) -> Result<Option<Client>> {
+    if let Some(secret) = &spec.control_plane.kubeconfig_secret {
+        return ApiServer::connect_by_secret(aws, secret).await.map(Some);
+    }
+    let Some(server) = ApiServer::find(aws, spec.name()).await? else { return Ok(None) };
     Ok(Some(server.connect(aws, stack).await?))
 }
 

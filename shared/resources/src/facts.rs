@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 
 use crate::{
     Scope,
+    foreign::{self, ForeignGroup},
     image::{Accelerator, Hardware, ImageKind},
     kinds::ec2::filter,
 };
@@ -24,6 +25,8 @@ pub struct Facts {
     pub addons: BTreeMap<String, AddonVersions>,
     /// The VPC that Drover's functions run in.
     pub function_vpc: Option<String>,
+    /// The groups of an `existing` cluster.
+    pub foreign_groups: Vec<ForeignGroup>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,9 +59,9 @@ impl Facts {
             });
             Ok(try_join_all(each).await?.into_iter().flatten().collect())
         };
-        let ((hardware, parameters), subnets, addons, function_vpc) =
-            futures::try_join!(machines(scope), subnets(scope), addons, function_vpc(scope))?;
-        Ok(Self { subnets, hardware, parameters, addons, function_vpc })
+        let ((hardware, parameters), subnets, addons, function_vpc, foreign_groups) =
+            futures::try_join!(machines(scope), subnets(scope), addons, function_vpc(scope), foreign::groups(scope))?;
+        Ok(Self { subnets, hardware, parameters, addons, function_vpc, foreign_groups })
     }
 
     pub fn image_kind(&self, group: &NodeGroup, version: Version) -> ImageKind {

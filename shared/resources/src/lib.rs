@@ -9,7 +9,9 @@ mod blueprint;
 mod boot;
 mod facts;
 mod field;
+mod foreign;
 mod image;
+mod import;
 mod kind;
 pub mod kinds;
 mod owner;
@@ -23,6 +25,7 @@ mod world;
 
 pub use blueprint::{Inputs, Surge, plan};
 pub use field::{Change, Effect};
+pub use import::{Imported, import};
 pub use kind::{Kind, Live, Phase};
 pub use owner::Owner;
 pub use plan::{Action, Gate, Plan, Step};

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use drover_cloud::STACK_TAG;
 use drover_spec::Pairs;
+use drover_store::End;
 use jiff::SignedDuration;
 use serde_json::Value;
 
@@ -31,10 +32,12 @@ pub struct Ref {
 }
 
 /// A resource as the spec wants it.
+#[derive(Clone)]
 pub struct Want<K> {
     name: String,
     state: K,
     tags: Pairs,
+    pruned: Option<&'static str>,
     gate: Gate,
     after: Vec<String>,
     /// Whether it may change although what it uses is changing too.
@@ -43,13 +46,26 @@ pub struct Want<K> {
 
 impl<K> Want<K> {
     pub fn new(name: impl Into<String>, state: K) -> Self {
-        Self { name: name.into(), state, tags: Pairs::new(), gate: Gate::Open, after: Vec::new(), standalone: false }
+        Self {
+            name: name.into(),
+            state,
+            tags: Pairs::new(),
+            pruned: None,
+            gate: Gate::Open,
+            after: Vec::new(),
+            standalone: false,
+        }
     }
 
     /// Adds tags beyond the cluster's.
     pub fn tags(mut self, tags: impl IntoIterator<Item = (String, String)>) -> Self {
         self.tags.extend(tags);
         self
+    }
+
+    /// Removes every tag under `prefix` that is not wanted, whoever set it.
+    pub fn pruning(self, prefix: &'static str) -> Self {
+        Self { pruned: Some(prefix), ..self }
     }
 
     /// Keeps the tags that mark what a live resource is, for one that the spec no longer describes.
@@ -147,12 +163,14 @@ impl<'a> Planner<'a> {
         wanted.extend(self.owner().tags());
         wanted
             .insert(NAME_TAG.into(), want.name.replace(|c: char| !c.is_alphanumeric() && !"_.:/=+-@".contains(c), "_"));
-        TagEdit::between(live.map_or(&Pairs::new(), |live| &live.tags), &wanted, |key| self.may_remove_tag(key))
+        TagEdit::between(live.map_or(&Pairs::new(), |live| &live.tags), &wanted, |key| {
+            self.may_remove_tag(key) || want.pruned.is_some_and(|prefix| key.starts_with(prefix))
+        })
     }
 
     /// Other tools tag our resources too, and their tags stay.
     pub fn may_remove_tag(&self, key: &str) -> bool {
-        key.starts_with("k8s.io/cluster-autoscaler/") || self.inputs.memory.tag_keys.contains(key)
+        self.inputs.memory.tag_keys.contains(key)
     }
 
     fn decide<K: Kind>(
@@ -237,9 +255,9 @@ impl<'a> Planner<'a> {
     }
 
     fn removes<K: Kind>(&self, live: &Live<K>) -> bool {
-        live.ours
-            && !self.wanted.contains(&address::<K>(&live.name))
-            && K::is_removed(live, self.owner(), self.inputs.end)
+        // Of an `existing` cluster only what a release takes away may ever go, even if this stack once built it.
+        let end = if self.inputs.spec.is_existing() { Some(End::Release) } else { self.inputs.end };
+        live.ours && !self.wanted.contains(&address::<K>(&live.name)) && K::is_removed(live, self.owner(), end)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the kinds are lent for one round of reading and acting, with the reads that several of them share.
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter};
-use drover_cloud::{ApiServer, Aws, CLUSTER_TAG, Error, Result, ResultExt};
+use drover_cloud::{ApiServer, Aws, CLUSTER_TAG, Error, Result, ResultExt, STACK_TAG};
 use drover_spec::{Pairs, Spec, Version};
 use drover_store::{End, Memory};
 use jiff::Timestamp;
@@ -59,8 +59,22 @@ impl<'a> Scope<'a> {
         Live { name: name.into(), ours: true, ..self.live(format!("{}/{name}", K::NAME), Pairs::new(), state, extra) }
     }
 
+    /// Whether the spec names a cluster that Drover did not make, and the stack allows that.
+    pub fn may_reach_foreign_cluster(&self) -> bool {
+        self.spec.reaches_foreign_cluster()
+            && self.owner.stack.adoptable_clusters.iter().any(|name| name == self.cluster_name())
+    }
+
+    /// Whether a resource with these tags becomes ours by being named in the spec.
+    pub fn adopts(&self, tags: &Pairs) -> bool {
+        self.spec.control_plane.adopt && self.may_reach_foreign_cluster() && !tags.contains_key(STACK_TAG)
+    }
+
     /// The EKS cluster of the spec's name, whoever owns it.
     pub async fn cluster(&self) -> Result<Option<&aws_sdk_eks::types::Cluster>> {
+        if self.spec.control_plane.kubeconfig_secret.is_some() {
+            return Ok(None);
+        }
         let describe = async || {
             let reply = self.aws.eks().describe_cluster().name(self.cluster_name()).send().await.found()?;
             Ok::<_, Error>(reply.and_then(|reply| reply.cluster))
@@ -68,12 +82,13 @@ impl<'a> Scope<'a> {
         Ok(self.shared.cluster.get_or_try_init(describe).await?.as_ref())
     }
 
-    /// The cluster, if it is ours and far enough along to hold anything.
+    /// The cluster, if it is ours to work on, and far enough along to hold anything.
     pub async fn own_cluster(&self) -> Result<Option<&aws_sdk_eks::types::Cluster>> {
         use aws_sdk_eks::types::ClusterStatus::{Active, Updating};
         let usable = |cluster: &&aws_sdk_eks::types::Cluster| {
-            matches!(cluster.status(), Some(Active | Updating))
-                && self.owner.owns(&crate::kinds::eks::pairs(cluster.tags()))
+            let tags = crate::kinds::eks::pairs(cluster.tags());
+            let is_offered = self.may_reach_foreign_cluster() && !tags.contains_key(STACK_TAG);
+            matches!(cluster.status(), Some(Active | Updating)) && (self.owner.owns(&tags) || is_offered)
         };
         Ok(self.cluster().await?.filter(usable))
     }
@@ -92,6 +107,15 @@ impl<'a> Scope<'a> {
             request.into_paginator().items().send().try_collect().await
         };
         let describe = async || {
+            if self.may_reach_foreign_cluster() {
+                // No filter can ask for a tag key that is known only up to its dots.
+                let request = self.aws.autoscaling().describe_auto_scaling_groups().max_records(100);
+                let mut all = request.into_paginator().items().send().try_collect().await?;
+                all.retain(|group| {
+                    crate::foreign::belongs_to(self.cluster_name(), &crate::kinds::autoscaling::pairs(group))
+                });
+                return Ok(all);
+            }
             let (mut groups, managed) = futures::try_join!(tagged(CLUSTER_TAG), tagged("eks:cluster-name"))?;
             groups.retain(|group| {
                 managed.iter().all(|other| other.auto_scaling_group_name != group.auto_scaling_group_name)
@@ -104,9 +128,13 @@ impl<'a> Scope<'a> {
 
     /// A client for the cluster, once it has an API.
     pub async fn kubernetes(&self) -> Result<Option<kube::Client>> {
-        let connect = async || match self.own_cluster().await?.and_then(ApiServer::of) {
-            Some(server) => server.connect(self.aws, self.owner.stack).await.map(Some),
-            None => Ok(None),
+        let connect = async || match (
+            &self.spec.control_plane.kubeconfig_secret,
+            self.own_cluster().await?.and_then(ApiServer::of),
+        ) {
+            (Some(secret), _) => ApiServer::connect_by_secret(self.aws, secret).await.map(Some),
+            (_, Some(server)) => server.connect(self.aws, self.owner.stack).await.map(Some),
+            (None, None) => Ok(None),
         };
         self.shared.kubernetes.get_or_try_init(connect).await.cloned()
     }

@@ -93,6 +93,7 @@ world! {
     addons: Addon,
     pod_identities: PodIdentity,
     access_entries: AccessEntry,
+    authentication: Authentication,
     oidc_providers: OidcProvider,
     stray_interfaces: StrayInterface,
     clusters: Cluster,

@@ -48,13 +48,21 @@ section! {
 
 section! {
     /// Rights in AWS for workloads.
-    #[derive(Default)]
     #[serde(default)]
     pub struct Iam {
+        /// Makes the cluster's OIDC provider in IAM, through which service accounts and add-ons get their roles.
+        #[serde(rename = "withOIDC")]
+        pub with_oidc: bool,
         /// A role for each of these service accounts. `drover outputs` prints the roles.
         pub service_accounts: Vec<ServiceAccount>,
         /// Audiences of the cluster's OIDC provider beside `sts.amazonaws.com`.
         pub oidc_audiences: BTreeSet<String>,
+    }
+}
+
+impl Default for Iam {
+    fn default() -> Self {
+        Self { with_oidc: true, service_accounts: Vec::new(), oidc_audiences: BTreeSet::new() }
     }
 }
 

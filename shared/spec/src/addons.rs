@@ -24,6 +24,9 @@ section! {
         #[serde(rename = "serviceAccountRoleARN")]
         #[schemars(with = "Option<forms::RoleArn>")]
         pub service_account_role_arn: Option<String>,
+        /// Gives it no role, because it has its rights from the nodes' role or from Pod Identity.
+        #[serde(default)]
+        pub without_role: bool,
         #[serde(default)]
         pub iam: Policies,
     }
@@ -45,6 +48,7 @@ impl Addon {
     /// The service account in `kube-system` of an add-on that needs rights in AWS.
     pub fn service_account(&self) -> Option<&'static str> {
         match self.name.as_str() {
+            _ if self.without_role => None,
             VPC_CNI => Some("aws-node"),
             "aws-ebs-csi-driver" => Some("ebs-csi-controller-sa"),
             _ => None,

@@ -48,25 +48,41 @@ section! {
         pub role_arn: Option<String>,
         #[serde(default)]
         pub iam: Policies,
+        /// Takes over the EKS cluster of this name, one of the stack's `AdoptableClusters`, with the managed groups and
+        /// add-ons that the spec names. `drover import cluster` writes such a spec.
+        #[serde(default)]
+        pub adopt: bool,
+        /// Lets Drover turn on access entries beside `aws-auth` in a cluster that it did not make. It cannot be undone.
+        #[serde(default)]
+        pub enable_access_entries: bool,
+        /// For `existing`: changes nothing, and reports in the status what tending would do.
+        #[serde(default)]
+        pub observe_only: bool,
+        /// For an `existing` cluster that is not EKS: the secret in Secrets Manager that holds a kubeconfig for it.
+        /// Its name starts with `drover/<stack>/<cluster>/`.
+        pub kubeconfig_secret: Option<String>,
     }
 }
 
 choice! {
-    /// Who runs the control plane.
+    /// `eks` builds an EKS cluster. `existing` only tends the nodes of a cluster that something else built.
     #[derive(Default)]
     #[serde(rename_all = "lowercase")]
     pub enum ControlPlaneKind {
         #[default]
         Eks,
+        Existing,
     }
 }
 
 choice! {
-    /// Where the API can be reached from. `public` also serves nodes privately; `private` serves the VPC alone.
-    #[serde(rename_all = "lowercase")]
+    /// Where the API can be reached from. `public` also serves nodes privately; `private` serves the VPC alone;
+    /// with `public-only` nodes too go through the public endpoint.
+    #[serde(rename_all = "kebab-case")]
     pub enum Endpoint {
         Public,
         Private,
+        PublicOnly,
     }
 }
 
@@ -98,7 +114,7 @@ section! {
     pub struct Logging {
         /// The logs to keep. An empty list turns logging off.
         pub types: BTreeSet<LogType>,
-        /// How long CloudWatch keeps them. It takes only certain values, such as 7, 30, 90 and 365.
+        /// How long CloudWatch keeps them. It takes only certain values, such as 7, 30, 90 and 365; 0 is for ever.
         pub retention_days: u16,
     }
 }

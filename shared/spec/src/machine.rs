@@ -45,6 +45,15 @@ impl AmiFamily {
         }
     }
 
+    /// The devices that the family's images boot from. The last one holds containers.
+    pub fn own_devices(self) -> &'static [&'static str] {
+        match self.system() {
+            System::AmazonLinux => &["/dev/xvda"],
+            System::Bottlerocket => &["/dev/xvda", "/dev/xvdb"],
+            System::Windows { .. } => &["/dev/sda1"],
+        }
+    }
+
     pub fn is_windows(self) -> bool {
         matches!(self.system(), System::Windows { .. })
     }

@@ -6,7 +6,7 @@ use itertools::iproduct;
 
 use crate::{
     AdditionalVolume, AmiFamily, CapacityReservation, CpuCredits, CpuOptions, Drain, Duration, Freeform, GroupRotation,
-    MetadataOptions, NetworkInterface, Pairs, Placement, Policies, SecurityGroups, Ssh, System, VolumeType, choice,
+    Match, MetadataOptions, NetworkInterface, Pairs, Placement, Policies, SecurityGroups, Ssh, VolumeType, choice,
     forms, section,
 };
 
@@ -19,6 +19,8 @@ section! {
         /// The group's name. Nodes carry it in the label `drover.dev/group`.
         #[schemars(with = "forms::GroupName")]
         pub name: String,
+        /// For an `existing` cluster: the groups that this entry is for. By default, the one of its name.
+        pub r#match: Option<Match>,
         #[serde(default, rename = "type")]
         pub kind: GroupKind,
         /// Instance types of one architecture, in order of preference.
@@ -77,6 +79,9 @@ section! {
         pub per_instance_type: bool,
         #[serde(default)]
         pub security_groups: SecurityGroups,
+        /// Attaches the security group that EKS makes. Without it, your own groups must let the nodes join.
+        #[serde(default = "crate::yes")]
+        pub attach_cluster_security_group: bool,
         pub ssh: Option<Ssh>,
 
         /// An existing role for the nodes, one of the stack's `PassableRoles`.
@@ -210,15 +215,6 @@ impl NodeGroup {
     /// The size of a new group.
     pub fn first_size(&self) -> u16 {
         self.size.or(self.initial_size).unwrap_or(self.min_size)
-    }
-
-    /// The devices that the family's images boot from. The last one holds containers.
-    pub fn own_devices(&self) -> &'static [&'static str] {
-        match self.ami_family.system() {
-            System::AmazonLinux => &["/dev/xvda"],
-            System::Bottlerocket => &["/dev/xvda", "/dev/xvdb"],
-            System::Windows { .. } => &["/dev/sda1"],
-        }
     }
 
     /// Whether EKS supplies the image and joins the nodes, leaving Drover's user data only what is extra.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_cloud::Result;
-use drover_spec::Version;
+use drover_spec::{NodeGroup, Spec, Version};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +55,18 @@ impl Inventory {
         }
     }
 
+    /// The settings of each group, under the name that it has here.
+    pub fn settings(&self, spec: &Spec) -> Vec<NodeGroup> {
+        if !spec.is_existing() {
+            return spec.groups();
+        }
+        let matched = self.groups.iter().filter_map(|(name, group)| {
+            let entry = spec.node_groups.iter().find(|entry| Some(&entry.name) == group.entry.as_ref())?;
+            Some(NodeGroup { name: name.clone(), ..entry.clone() })
+        });
+        matched.collect()
+    }
+
     /// The group that an Auto Scaling group serves, if it is one of this cluster's.
     pub fn fleet(&self, auto_scaling_group: &str) -> Option<(&str, &Fleet)> {
         (self.groups.iter())
@@ -86,6 +98,8 @@ pub struct Group {
     pub retiring: Vec<Fleet>,
     /// The public SSM parameter that holds the ID of the newest image of the group's kind. Nothing for a custom image.
     pub latest_image_parameter: Option<String>,
+    /// In an `existing` cluster, the entry of the spec that matched it.
+    pub entry: Option<String>,
 }
 
 impl Group {

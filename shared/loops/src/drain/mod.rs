@@ -38,13 +38,13 @@ impl Pass for Drain {
 
     async fn run(context: &Context, cluster: &str, deadline: Timestamp) -> Result<Next> {
         let Context { aws, stack, store } = context;
-        let (record, inventory, drains, client) = tokio::try_join!(
+        let (record, inventory, drains) = tokio::try_join!(
             Record::load(store, cluster),
             Inventory::load(store, cluster),
-            Drains::load(store, cluster),
-            cluster::connect(aws, stack, cluster),
+            Drains::load(store, cluster)
         )?;
-        let Some(client) = client else { return Ok(Next::Done) };
+        let Some(accepted) = &record.accepted else { return Ok(Next::Done) };
+        let Some(client) = cluster::connect(aws, stack, &accepted.spec).await? else { return Ok(Next::Done) };
         let mut watcher = Watcher::new(context, cluster, &client, &record, &inventory);
         let mut chores = Chores::new(context, cluster, &client);
         let first = match watcher.look().await {

@@ -68,7 +68,7 @@ impl<'a> Watcher<'a> {
             client,
             is_destroying: record.ending.as_ref().is_some_and(|ending| matches!(ending.how, End::Destroy { .. })),
             inventory,
-            groups: record.accepted.as_ref().map(|accepted| accepted.spec.groups()).unwrap_or_default(),
+            groups: record.accepted.as_ref().map(|accepted| inventory.settings(&accepted.spec)).unwrap_or_default(),
             causes: Folder::new(cluster),
             launches: Folder::new(cluster),
             nodes: None,

@@ -72,6 +72,7 @@ fn apply(record: &mut Record, command: &Command, id: &str, at: Timestamp) -> Res
         Command::Rotate(nodes) => {
             let spec = record.tended_spec().ok_or("the cluster is being destroyed or released")?;
             if let Selection::Group(name) = nodes
+                && !spec.is_existing()
                 && spec.groups().iter().all(|group| group.name != *name)
             {
                 return Err(format!("the cluster has no group `{name}`"));
@@ -85,6 +86,9 @@ fn apply(record: &mut Record, command: &Command, id: &str, at: Timestamp) -> Res
                 return Err("a newer spec was uploaded".into());
             }
             match (how, record.ending.as_ref().map(|ending| ending.how)) {
+                (End::Destroy { .. }, _) if accepted.spec.is_existing() => {
+                    return Err("Drover did not build this cluster; `drover release` lets go of it".into());
+                }
                 (End::Destroy { .. }, Some(End::Release)) => {
                     return Err("the cluster was released; upload its spec to take it back first".into());
                 }

@@ -9,7 +9,8 @@ use drover_nodes::{
     instances::{self, Instance},
     status::Roster,
 };
-use futures::{StreamExt, stream};
+use drover_store::Inventory;
+use futures::{StreamExt, future::try_join_all, stream};
 use itertools::{Either, Itertools};
 use jiff::Timestamp;
 
@@ -70,9 +71,21 @@ async fn ask_ec2(context: &Context, items: &[Item]) -> Result<Known> {
     let aws = &context.aws;
     let (named, reserved) =
         tokio::try_join!(instances::by_id(aws, ids), instances::in_reservations(aws, reservations))?;
-    let ours =
-        |(id, instance): (String, Instance)| Some((id, (instance.cluster(&context.stack)?.to_owned(), instance)));
-    Ok(named.into_iter().chain(reserved).filter_map(ours).collect())
+    let all = named.into_iter().chain(reserved).collect_vec();
+    // The instances of a cluster that something else built carry no tag of ours, so their group tells.
+    let has_strangers = all.iter().any(|(_, it)| it.fleet.is_some() && it.cluster(&context.stack).is_none());
+    let foreign = context.stack.adoptable_clusters.iter().filter(|_| has_strangers);
+    let foreign = try_join_all(
+        foreign.map(async |name| Inventory::load(&context.store, name).await.map(|it| (name.as_str(), it))),
+    )
+    .await?;
+    let ours = |(id, instance): (String, Instance)| {
+        let by_fleet =
+            || foreign.iter().find(|(_, it)| instance.fleet.as_ref().is_some_and(|fleet| it.fleet(fleet).is_some()));
+        let cluster = instance.cluster(&context.stack).or_else(|| Some(by_fleet()?.0))?.to_owned();
+        Some((id, (cluster, instance)))
+    };
+    Ok(all.into_iter().filter_map(ours).collect())
 }
 
 /// What cannot be read is left out, and so tried again.

@@ -87,7 +87,7 @@ async fn attend_cluster(context: &Context, cluster: &str, found: &[Found<'_>]) -
     let news: Vec<_> = found.iter().filter(|found| !passes(found)).collect();
     let (shutdowns, warnings): (Vec<&Found>, Vec<&Found>) =
         news.iter().partition(|it| it.notice.signal == Signal::Shutdown);
-    let cordons = tokio::time::timeout(KUBERNETES_TIMEOUT, cordon(context, cluster, &news));
+    let cordons = tokio::time::timeout(KUBERNETES_TIMEOUT, cordon(context, &record, &news));
     let (nodes, recorded) = tokio::join!(cordons, record_and_wake(context, cluster, &warnings));
     let nodes = nodes.unwrap_or_else(|_| Err(Error::passing("Kubernetes: no answer")));
 
@@ -106,14 +106,14 @@ async fn let_pass(context: &Context, found: &Found<'_>) -> Result<()> {
 }
 
 /// Cordons the nodes of doomed instances, and returns those that it found.
-async fn cordon(context: &Context, cluster: &str, news: &[&Found<'_>]) -> Result<Nodes> {
+async fn cordon(context: &Context, record: &Record, news: &[&Found<'_>]) -> Result<Nodes> {
     let mut doomed =
         news.iter().map(|found| (&found.instance, found.causes())).filter(|(_, it)| it.is_doomed()).collect_vec();
     doomed = doomed.into_iter().unique_by(|(instance, _)| &instance.id).collect();
-    if doomed.is_empty() {
+    let Some(accepted) = record.accepted.as_ref().filter(|_| !doomed.is_empty()) else { return Ok(Nodes::new()) };
+    let Some(client) = cluster::connect(&context.aws, &context.stack, &accepted.spec).await? else {
         return Ok(Nodes::new());
-    }
-    let Some(client) = cluster::connect(&context.aws, &context.stack, cluster).await? else { return Ok(Nodes::new()) };
+    };
     let instances: Vec<&Instance> = doomed.iter().map(|(instance, _)| *instance).collect();
     let nodes = cluster::nodes_of(&client, &instances).await?;
     let cordons = doomed.iter().filter_map(|(instance, causes)| {

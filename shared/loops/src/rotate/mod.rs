@@ -41,8 +41,8 @@ impl Pass for Rotate {
             return if ending.is_some() { forget(context, cluster).await } else { Ok(Next::Done) };
         };
         let (client, mut capacity, before) = tokio::try_join!(
-            cluster::connect(aws, stack, cluster),
-            Capacity::open(aws, store, cluster),
+            cluster::connect(aws, stack, &accepted.spec),
+            Capacity::open(aws, store, &accepted.spec),
             Roster::load(store, cluster),
         )?;
         let Some(client) = client else { return Ok(Next::Done) };

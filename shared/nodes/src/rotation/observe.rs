@@ -62,7 +62,7 @@ impl<'a> Observation<'a> {
         let mut observation = Self { spec, inventory, causes, instances, nodes, scene };
         let live =
             live.iter().zip(failures).map(|((name, fleet), failure)| (name.as_str(), (fleet, failure))).collect();
-        let settings = spec.groups();
+        let settings = inventory.settings(spec);
         for name in inventory.groups.keys() {
             let group = observation.group(name, settings.iter().find(|it| it.name == *name), &live, ledger);
             observation.scene.groups.extend(group.map(|group| with_requests(group, record)));

@@ -32,7 +32,7 @@ impl Observation<'_> {
         let staying = self.nodes.iter().filter(|(id, _)| !leaving.contains(id)).map(|(_, node)| node);
         let room: Room = staying.filter(takes_pods).map(host).collect();
 
-        let settings = self.spec.groups();
+        let settings = self.inventory.settings(self.spec);
         for group in &mut self.scene.groups {
             group.updating = updating.contains(&group.name);
             let policy = settings.iter().find(|it| it.name == group.name).map(|it| orders::policy(&it.drain));

@@ -3,14 +3,16 @@
 use drover_spec::{Policies, Preset};
 
 use crate::{
-    kinds::{AccessEntry, FunctionRights, OidcProvider, PodIdentity, Role},
+    Gate,
+    kinds::{AccessEntry, Authentication, FunctionRights, OidcProvider, PodIdentity, Role},
     planner::{Planner, Ref, Want},
     policy::Policy,
 };
 
 /// Returns the OIDC provider.
-pub fn want(planner: &mut Planner, cluster: &Ref) -> Ref {
-    want_function_access(planner);
+pub fn want(planner: &mut Planner, cluster: &Ref) -> Option<Ref> {
+    let authentication = want_authentication(planner);
+    want_function_access(planner, authentication.as_ref());
     let spec = planner.inputs.spec;
     for admin in &spec.access.admins {
         want_entry(planner, AccessEntry::admin(admin));
@@ -28,10 +30,10 @@ pub fn want(planner: &mut Planner, cluster: &Ref) -> Ref {
         issuer: issuer.unwrap_or_else(|| format!("({})", cluster.address)),
         audiences: spec.iam.oidc_audiences.iter().cloned().chain(["sts.amazonaws.com".into()]).collect(),
     };
-    let provider = planner.want(Want::new(spec.name(), provider));
+    let provider = spec.iam.with_oidc.then(|| planner.want(Want::new(spec.name(), provider)));
     for account in &spec.iam.service_accounts {
         let (namespace, name) = (account.namespace.clone(), account.name.clone());
-        let through = (!account.pod_identity).then_some(&provider);
+        let through = provider.as_ref().filter(|_| !account.pod_identity);
         let role = want_account_role(
             planner,
             &format!("{namespace}/{name}"),
@@ -52,8 +54,24 @@ pub fn want_entry(planner: &mut Planner, entry: AccessEntry) -> Ref {
     planner.want(Want::new(AccessEntry::name(planner.owner(), &entry.principal), entry))
 }
 
+/// Only a cluster that Drover did not make may lack access entries.
+pub fn want_authentication(planner: &mut Planner) -> Option<Ref> {
+    let spec = planner.inputs.spec;
+    let gate = if spec.control_plane.enable_access_entries {
+        Gate::Open
+    } else {
+        Gate::Blocked("it needs `enableAccessEntries`".into())
+    };
+    let live = planner.world.find::<Authentication>(spec.name());
+    let gate = if live.is_some_and(|live| live.state.access_entries) { Gate::Open } else { gate };
+    live.map(|_| planner.want(Want::new(spec.name(), Authentication { access_entries: true }).gate(gate)))
+}
+
 /// `reconcile` applies arbitrary objects, so it is an administrator. The others get only what they call.
-fn want_function_access(planner: &mut Planner) {
+pub fn want_function_access(planner: &mut Planner, authentication: Option<&Ref>) {
+    let want_entry = |planner: &mut Planner, entry: AccessEntry| {
+        planner.want(Want::new(AccessEntry::name(planner.owner(), &entry.principal), entry).after(authentication))
+    };
     let mut reachable = true;
     for (function, role) in AccessEntry::functions(planner.owner()) {
         let Some(rules) = planner.inputs.function_rights.get(function) else {

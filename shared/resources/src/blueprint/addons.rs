@@ -17,7 +17,7 @@ pub struct Addons {
     pub are_level: bool,
 }
 
-pub fn want(planner: &mut Planner, provider: &Ref) -> Addons {
+pub fn want(planner: &mut Planner, provider: Option<&Ref>) -> Addons {
     let (spec, version) = (planner.inputs.spec, planner.version());
     let mut addons = Addons { before_nodes: Vec::new(), are_level: true };
     for addon in spec.all_addons() {
@@ -25,7 +25,7 @@ pub fn want(planner: &mut Planner, provider: &Ref) -> Addons {
         let role = addon.service_account_role_arn.clone().or_else(|| {
             let account = ("kube-system", addon.service_account()?);
             let preset = if name == VPC_CNI { Preset::VpcCni } else { Preset::EbsCsi };
-            Some(want_account_role(planner, &format!("addon-{name}"), account, Some(provider), &addon.iam, [preset]))
+            Some(want_account_role(planner, &format!("addon-{name}"), account, provider, &addon.iam, [preset]))
         });
         let mut configuration = addon.configuration_values.clone().unwrap_or_default();
         if name == VPC_CNI && spec.node_groups.iter().any(|group| group.ami_family.is_windows()) {

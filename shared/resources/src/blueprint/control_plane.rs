@@ -21,14 +21,17 @@ pub fn want(planner: &mut Planner, network: &Network) -> Ref {
         false => plane.secrets_encryption.key_arn.clone(),
     };
     if !plane.logging.types.is_empty() {
-        planner.want(Want::new(spec.name(), LogGroup { retention_days: Some(plane.logging.retention_days.into()) }));
+        planner.want(Want::new(
+            spec.name(),
+            LogGroup { retention_days: Some(plane.logging.retention_days.into()).filter(|days| *days > 0) },
+        ));
     }
     let role = plane.role_arn.clone().unwrap_or_else(|| want_role(planner));
     // Inside the cluster's VPC even a public endpoint's name leads to the private one.
     let functions_inside = planner.world.facts.function_vpc.as_ref() == Some(&network.vpc);
     let from_functions =
         functions_inside.then(|| Rule::inbound(443, "Drover", &[], std::slice::from_ref(&stack.security_group)));
-    let public = (plane.endpoint == Endpoint::Public).then(|| match plane.public_access_cidrs.is_empty() {
+    let public = (plane.endpoint != Endpoint::Private).then(|| match plane.public_access_cidrs.is_empty() {
         // EKS opens an IPv6 cluster to `::/0` too, unasked.
         true => live
             .and_then(|live| live.state.public.clone())
@@ -48,7 +51,7 @@ pub fn want(planner: &mut Planner, network: &Network) -> Ref {
         vpc: network.vpc.clone(),
         subnets: network.control_plane_subnets(&plane.subnets),
         security_groups: network.security_groups(planner, "control-plane", &plane.security_groups, from_functions),
-        private: true,
+        private: plane.endpoint != Endpoint::PublicOnly,
         public,
         logs: plane.logging.types.iter().map(ToString::to_string).collect(),
         key,

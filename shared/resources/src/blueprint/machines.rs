@@ -32,7 +32,8 @@ pub struct Identity {
 pub struct Machine {
     pub identity: Identity,
     pub subnets: BTreeSet<String>,
-    pub template: Ref,
+    /// Not wanted yet: an adopted group needs no template of ours until it needs a successor.
+    pub template: Want<LaunchTemplate>,
     /// The version that holds, or will hold, the wanted content.
     pub template_version: i64,
     pub fingerprint: String,
@@ -71,7 +72,12 @@ impl<'a> Machines<'a> {
         let mut security_groups =
             self.network.security_groups(planner, &format!("nodes-{}", group.name), &group.security_groups, ssh);
         // Naming any group in a template stops EKS from adding its own.
-        security_groups.extend(self.shared_security_groups.iter().chain([&endpoints.security_group]).cloned());
+        security_groups.extend(
+            self.shared_security_groups
+                .iter()
+                .chain(group.attach_cluster_security_group.then_some(&endpoints.security_group))
+                .cloned(),
+        );
 
         let live = planner.world.find::<LaunchTemplate>(&group.name);
         let image_source = (group.kind == GroupKind::Asg && group.ami.is_none()).then_some(kind);
@@ -107,8 +113,7 @@ impl<'a> Machines<'a> {
         let fingerprint = template.fingerprint();
         let changes = live.is_none_or(|live| live.state.fingerprint() != fingerprint);
         let gate = if changes { gate } else { Gate::Open };
-        let template =
-            planner.want(Want::new(&group.name, template).tags(group_tags(group)).after([self.cluster]).gate(gate));
+        let template = Want::new(&group.name, template).tags(group_tags(group)).after([self.cluster]).gate(gate);
         Machine {
             identity,
             subnets,

@@ -4,6 +4,7 @@ mod access;
 mod addons;
 mod control_plane;
 mod ending;
+mod existing;
 mod fleets;
 mod machines;
 pub(crate) mod network;
@@ -46,16 +47,18 @@ pub fn plan(inputs: &Inputs, world: &World) -> Plan {
     let mut planner = Planner::new(inputs, world);
     match inputs.end {
         Some(end) => ending::order(&mut planner, end),
+        None if inputs.spec.is_existing() => existing::want(&mut planner),
         None => tend(&mut planner),
     }
-    planner.finish()
+    let plan = planner.finish();
+    if inputs.spec.control_plane.observe_only { existing::only_observe(plan) } else { plan }
 }
 
 fn tend(planner: &mut Planner) {
     let network = network::want(planner);
     let cluster = control_plane::want(planner, &network);
     let provider = access::want(planner, &cluster);
-    let addons = addons::want(planner, &provider);
+    let addons = addons::want(planner, provider.as_ref());
     let nodes_are_level = fleets::want(planner, &network, &cluster, &addons);
     control_plane::pace_upgrade(planner, &cluster, addons.are_level, nodes_are_level);
 }

@@ -13,7 +13,7 @@ use crate::{Kind, Live, Owner, Scope, field::Field, kind::TagEdit};
 
 pub const STANDARD_ENTRY: &str = "STANDARD";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct AccessEntry {
     pub principal: String,
     pub kind: String,
@@ -130,7 +130,7 @@ impl Kind for AccessEntry {
     type Extra = String;
 
     async fn observe(scope: &Scope<'_>) -> Result<Vec<Live<Self>>> {
-        if scope.own_cluster().await?.is_none() {
+        if !scope.own_cluster().await?.is_some_and(eks::takes_access_entries) {
             return Ok(Vec::new());
         }
         let request = scope.aws.eks().list_access_entries().cluster_name(scope.cluster_name());

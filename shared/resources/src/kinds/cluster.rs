@@ -80,7 +80,7 @@ pub struct Finding {
 }
 
 impl Cluster {
-    fn of(cluster: &sdk::Cluster) -> Result<Self> {
+    pub(crate) fn of(cluster: &sdk::Cluster) -> Result<Self> {
         let incomplete = || Error::passing("EKS described the cluster only in part");
         let vpc = cluster.resources_vpc_config().ok_or_else(incomplete)?;
         let network = cluster.kubernetes_network_config();
@@ -223,11 +223,8 @@ impl Kind for Cluster {
         let upgrade_wanted = state.version < scope.spec.control_plane.version && phase.takes_changes();
         let findings = if upgrade_wanted { findings(scope, state.version.next()).await? } else { Vec::new() };
         let extra = ClusterExtra { endpoints: Endpoints::of(cluster), findings };
-        Ok(vec![Live {
-            name: name.into(),
-            phase,
-            ..scope.live(scope.owner.cluster_arn(), eks::pairs(cluster.tags()), state, extra)
-        }])
+        let live = scope.live(scope.owner.cluster_arn(), eks::pairs(cluster.tags()), state, extra);
+        Ok(vec![Live { name: name.into(), phase, ours: live.ours || scope.adopts(&live.tags), ..live }])
     }
 
     fn fields(&self) -> Vec<Field> {

@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use aws_sdk_eks::{operation::describe_update::builders::DescribeUpdateFluentBuilder, types::UpdateStatus};
+use aws_sdk_eks::{
+    operation::describe_update::builders::DescribeUpdateFluentBuilder,
+    types::{AuthenticationMode, Cluster, UpdateStatus},
+};
 use drover_cloud::{Result, ResultExt};
 use drover_spec::Pairs;
 use itertools::Itertools;
@@ -16,6 +19,13 @@ pub fn pairs(map: Option<&HashMap<String, String>>) -> Pairs {
 
 pub fn map(pairs: &Pairs) -> Option<HashMap<String, String>> {
     (!pairs.is_empty()).then(|| pairs.clone().into_iter().collect())
+}
+
+pub fn takes_access_entries(cluster: &Cluster) -> bool {
+    cluster
+        .access_config()
+        .and_then(|config| config.authentication_mode())
+        .is_some_and(|mode| *mode != AuthenticationMode::ConfigMap)
 }
 
 pub async fn retag(scope: &Scope<'_>, arn: &str, edit: &TagEdit) -> Result<()> {

@@ -3,6 +3,7 @@
 use drover_cloud::{Result, ResultExt};
 use drover_spec::Pairs;
 use drover_store::End;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, RoleRef, Subject};
 use kube::{
     Api, ResourceExt,
@@ -36,6 +37,13 @@ impl Kind for FunctionRights {
 
     async fn observe(scope: &Scope<'_>) -> Result<Vec<Live<Self>>> {
         let Some(client) = scope.kubernetes().await? else { return Ok(Vec::new()) };
+        // A stored kubeconfig brings its own rights, so all there is to learn is that it works.
+        if scope.spec.control_plane.kubeconfig_secret.is_some() {
+            return Ok(Api::<Node>::all(client)
+                .list_metadata(&ListParams::default().limit(1))
+                .await
+                .map(|_| Vec::new())?);
+        }
         let (roles, bindings) = (Api::<ClusterRole>::all(client.clone()), Api::<ClusterRoleBinding>::all(client));
         let ours = ListParams::default().labels(LABEL);
         let (roles, bindings) = futures::try_join!(roles.list(&ours), bindings.list(&ours))?;

@@ -51,14 +51,16 @@ impl Hooks {
 impl Kind for Hooks {
     const NAME: &'static str = "hooks";
     const TAGGED: bool = false;
-    type Extra = ();
+    /// Whether the group is one that Drover made.
+    type Extra = bool;
 
     async fn observe(scope: &Scope<'_>) -> Result<Vec<Live<Self>>> {
         let plain = scope.scaling_groups().await?.iter().filter(|group| {
             let tags = autoscaling::pairs(group);
-            scope.owner.owns(&tags) && !tags.contains_key("eks:nodegroup-name")
+            (scope.owner.owns(&tags) || scope.may_reach_foreign_cluster()) && !tags.contains_key("eks:nodegroup-name")
         });
-        let each = plain.filter_map(|group| group.auto_scaling_group_name()).map(async |name| {
+        let each = plain.map(async |group| {
+            let name = group.auto_scaling_group_name().unwrap_or_default();
             let request = scope.aws.autoscaling().describe_lifecycle_hooks().auto_scaling_group_name(name);
             let reply = request.send().await.unless(|error| error.says("ValidationError", "not found"))?;
             let hooks = reply.and_then(|reply| reply.lifecycle_hooks).into_iter().flatten().filter_map(|hook| {
@@ -73,7 +75,10 @@ impl Kind for Hooks {
                 ))
             });
             let hooks = BTreeMap::from_iter(hooks);
-            Ok::<_, Error>((!hooks.is_empty()).then(|| scope.untagged(name, Self(hooks), ())))
+            Ok::<_, Error>(
+                (!hooks.is_empty())
+                    .then(|| scope.untagged(name, Self(hooks), scope.owner.owns(&autoscaling::pairs(group)))),
+            )
         });
         Ok(try_join_all(each).await?.into_iter().flatten().collect())
     }
@@ -82,9 +87,9 @@ impl Kind for Hooks {
         vec![Field::new("hooks", &self.0)]
     }
 
-    // Otherwise they go with their group, whose last nodes still need them.
-    fn is_removed(_: &Live<Self>, _: Owner, end: Option<End>) -> bool {
-        end == Some(End::Release)
+    // On a group of ours they go with it, since its last nodes still need them.
+    fn is_removed(live: &Live<Self>, _: Owner, end: Option<End>) -> bool {
+        end == Some(End::Release) || !live.extra
     }
 
     async fn create(&self, scope: &Scope<'_>, group: &str, _: &Pairs) -> Result<()> {

@@ -22,8 +22,13 @@ impl LogGroup {
     }
 
     async fn set_retention(&self, scope: &Scope<'_>) -> Result<()> {
-        let request = scope.aws.logs().put_retention_policy().log_group_name(Self::aws_name(scope.owner));
-        request.set_retention_in_days(self.retention_days).send().await?;
+        let (client, name) = (scope.aws.logs(), Self::aws_name(scope.owner));
+        match self.retention_days {
+            Some(days) => {
+                drop(client.put_retention_policy().log_group_name(name).retention_in_days(days).send().await?)
+            }
+            None => drop(client.delete_retention_policy().log_group_name(name).send().await?),
+        }
         Ok(())
     }
 }

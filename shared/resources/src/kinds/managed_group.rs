@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_eks::types::{self as sdk, CapacityTypes, NodegroupStatus, TaintEffect};
-use drover_cloud::{Error, Result, ResultExt, timestamp};
+use drover_cloud::{Error, GROUP_TAG, Result, ResultExt, timestamp};
 use drover_spec::{Effect, Pairs, Taint, Version};
 use futures::future::try_join_all;
 use serde::Serialize;
@@ -101,10 +101,17 @@ impl ManagedGroup {
             instances: scaling.map_or(0, |scaling| autoscaling::instances(scaling).len()),
             created_at,
         };
-        Ok(Some(Live { name, phase, ..scope.live(group.nodegroup_arn().unwrap_or_default(), tags, state, extra) }))
+        let ours = scope.owner.owns(&tags)
+            || (scope.adopts(&tags) && scope.spec.groups().iter().any(|wanted| wanted.name == name));
+        Ok(Some(Live {
+            name,
+            phase,
+            ours,
+            ..scope.live(group.nodegroup_arn().unwrap_or_default(), tags, state, extra)
+        }))
     }
 
-    fn of(group: &sdk::Nodegroup, tags: &Pairs) -> Self {
+    pub(crate) fn of(group: &sdk::Nodegroup, tags: &Pairs) -> Self {
         let ami_type = group.ami_type().filter(|kind| **kind != sdk::AmiTypes::Custom).map(ToString::to_string);
         let size = |pick: fn(&sdk::NodegroupScalingConfig) -> Option<i32>| {
             group.scaling_config().and_then(pick).unwrap_or_default()
@@ -146,15 +153,30 @@ impl ManagedGroup {
     }
 }
 
+impl Live<ManagedGroup> {
+    /// The node group of the spec that it serves. An adopted one has that group's very name.
+    pub fn group(&self) -> &str {
+        self.tags.get(GROUP_TAG).unwrap_or(&self.name)
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        self.group() == self.name
+    }
+}
+
 impl Shape {
-    /// Whether a live group has this shape. Wanting no particular release accepts any.
+    /// Whether a live group has this shape. Wanting no particular release accepts any, and a group that is being
+    /// adopted is taken to have the template that the spec describes.
     pub fn is_met_by(&self, live: &Self) -> bool {
         let unordered = |shape: &Self| Self {
             instance_types: itertools::sorted(shape.instance_types.clone()).collect(),
             release: None,
+            template_fingerprint: String::new(),
             ..shape.clone()
         };
-        unordered(self) == unordered(live) && (self.release.is_none() || self.release == live.release)
+        ["", &self.template_fingerprint].contains(&live.template_fingerprint.as_str())
+            && unordered(self) == unordered(live)
+            && (self.release.is_none() || self.release == live.release)
     }
 }
 

@@ -7,6 +7,7 @@ pub(crate) mod iam;
 
 mod access_entry;
 mod addon;
+mod authentication;
 mod balancer;
 mod cluster;
 mod exposure;
@@ -27,6 +28,7 @@ mod stray_interface;
 
 pub use access_entry::*;
 pub use addon::*;
+pub use authentication::*;
 pub use balancer::*;
 pub use cluster::*;
 pub use exposure::*;

@@ -16,6 +16,8 @@ pub struct OidcProvider {
 
 impl Kind for OidcProvider {
     const NAME: &'static str = "oidc-provider";
+    // There can be only one for the cluster.
+    const ADOPTS: bool = true;
     type Extra = ();
 
     async fn observe(scope: &Scope<'_>) -> Result<Vec<Live<Self>>> {

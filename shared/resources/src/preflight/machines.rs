@@ -84,7 +84,7 @@ async fn image(scope: &Scope<'_>, group: &NodeGroup, kind: ImageKind) -> Result<
     Ok(if !group.per_instance_type && (architecture == "arm64") != kind.hardware.arm {
         Some(format!("`{id}` is built for {architecture}, and the instance types are not"))
     } else {
-        let root = image.root_device_name().filter(|root| Some(root) != group.own_devices().first());
+        let root = image.root_device_name().filter(|root| Some(root) != group.ami_family.own_devices().first());
         root.map(|root| format!("`{id}` boots from `{root}`, so it is not of the family `{}`", group.ami_family))
     })
 }

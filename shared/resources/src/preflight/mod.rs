@@ -1,5 +1,6 @@
 //! Refuses in seconds, and at its line, what AWS would refuse minutes later or what the stack does not allow.
 
+mod foreign;
 mod machines;
 mod placement;
 mod rights;
@@ -12,6 +13,10 @@ use crate::{Scope, World};
 
 /// Reads a little more from AWS, and writes nothing. `in_force` is the spec that the new one would replace.
 pub async fn preflight(scope: &Scope<'_>, world: &World, in_force: Option<&Spec>) -> Result<Vec<Problem>> {
+    let problems = foreign::check(scope, world, in_force);
+    if !problems.is_empty() || scope.spec.is_existing() {
+        return Ok(problems);
+    }
     let (versions, placement, machines) = futures::try_join!(
         Box::pin(versions::check(scope, world, in_force)),
         Box::pin(placement::check(scope, world)),

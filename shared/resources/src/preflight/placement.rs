@@ -161,12 +161,16 @@ async fn security_groups(scope: &Scope<'_>) -> Result<Vec<Problem>> {
     let cluster_tag = format!("kubernetes.io/cluster/{}", spec.name());
     let eks_own =
         scope.cluster().await?.and_then(|cluster| cluster.resources_vpc_config()?.cluster_security_group_id());
+    let shares_a_node = |path: &str| {
+        let mut groups = spec.node_groups.iter().enumerate().filter(|(_, group)| group.attach_cluster_security_group);
+        groups.any(|(index, _)| path.starts_with("network") || path.starts_with(&format!("nodeGroups[{index}]")))
+    };
     let problems = attached.into_iter().filter_map(|(path, id)| {
         let fault = match found.iter().find(|group| group.group_id() == Some(id)) {
             None => "does not exist in this account and region".into(),
             Some(group) if group.vpc_id != spec.network.vpc_id => "is not in the cluster's VPC".into(),
             Some(group)
-                if !path.starts_with("controlPlane")
+                if shares_a_node(&path)
                     && eks_own != Some(id)
                     && ec2::pairs(group.tags()).contains_key(&cluster_tag) =>
             {

@@ -1,23 +1,19 @@
 //! What the stack does not let a spec do, and what would lock Drover out.
 
-use drover_cloud::STACK_TAG;
 use drover_spec::{Endpoint, Problem};
 
 use crate::{
     Scope, World,
-    kinds::{AccessEntry, Cluster},
+    kinds::{AccessEntry, ManagedGroup},
 };
 
 pub fn check(scope: &Scope, world: &World) -> Vec<Problem> {
     let (spec, stack, mut problems) = (scope.spec, scope.owner.stack, Vec::new());
-    if let Some(stranger) = world.find::<Cluster>(spec.name()).filter(|live| !live.ours) {
-        let owner = stranger
-            .tags
-            .get(STACK_TAG)
-            .map_or("Drover did not make it".into(), |other| format!("it belongs to the stack `{other}`"));
-        problems.push(Problem::new("metadata.name", format!("a cluster of this name exists, and {owner}")));
-    }
-
+    // A role that is already in use is not passed again until something is made with it.
+    let in_use: Vec<&String> = (world.cluster().map(|live| &live.state.role).into_iter())
+        .chain(world.ours::<ManagedGroup>().map(|live| &live.state.shape.role))
+        .chain(world.addons.all().iter().filter_map(|live| live.state.role.as_ref()))
+        .collect();
     let groups = spec
         .node_groups
         .iter()
@@ -29,7 +25,8 @@ pub fn check(scope: &Scope, world: &World) -> Vec<Problem> {
         .enumerate()
         .map(|(index, addon)| (format!("addons[{index}].serviceAccountRoleARN"), &addon.service_account_role_arn));
     for (path, role) in groups.chain(addons).chain([("controlPlane.roleARN".into(), &spec.control_plane.role_arn)]) {
-        if let Some(role) = role.as_ref().filter(|role| !stack.passable_roles.contains(role)) {
+        if let Some(role) = role.as_ref().filter(|role| !stack.passable_roles.contains(role) && !in_use.contains(role))
+        {
             problems.push(
                 Problem::new(path, format!("the stack may not pass `{role}`"))
                     .hint("add it to the stack's `PassableRoles`"),

@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use self::{shape::Shaper, tree::Node};
-use crate::{Position, Problem, Spec, rules, schema};
+use crate::{Position, Problem, Spec, existing, rules, schema};
 
 /// The largest spec that Drover reads.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -40,12 +40,15 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Problem>> {
     }
     root.retain(|key| !key.starts_with("x-"));
 
-    let mut shaper = Shaper::default();
+    let kind = root.get("controlPlane").and_then(|plane| plane.get("type")?.text());
+    let is_existing = kind.is_some_and(|kind| kind.eq_ignore_ascii_case("existing"));
+    let (mut shaper, schema) = (Shaper::default(), schema::for_type(is_existing));
     if let Some(defaults) = root.take("nodeDefaults") {
-        shaper.shape(&defaults, &schema::defaults_schema(), "nodeDefaults");
+        shaper.shape(&defaults, &schema::defaults_schema(&schema), "nodeDefaults");
         root.give_defaults("nodeGroups", &defaults).map_err(|problem| vec![problem])?;
     }
-    let value = shaper.shape(&root, &schema::SCHEMA, "");
+    let mut value = shaper.shape(&root, &schema, "");
+    value.iter_mut().filter(|_| is_existing).for_each(existing::complete);
     let Shaper { mut problems, positions, .. } = shaper;
 
     let spec = value.and_then(|value| deserialize(value, &mut problems));

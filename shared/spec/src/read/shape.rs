@@ -10,7 +10,7 @@ use super::{
     MAX_PROBLEMS, Positions,
     tree::{Content, Node},
 };
-use crate::{Problem, forms::EXPECTS};
+use crate::{Problem, forms::EXPECTS, schema::REFUSED};
 
 #[derive(Default)]
 pub struct Shaper {
@@ -26,6 +26,10 @@ impl Shaper {
             return None;
         }
         self.positions.0.insert(path.into(), node.at);
+        if let Some(reason) = schema[REFUSED].as_str() {
+            self.problems.push(Problem::new(path, format!("`{}` {reason}", path.rsplit('.').next().unwrap_or(path))));
+            return None;
+        }
         let wanted = schema["type"].as_str().or_else(|| schema["type"][0].as_str());
         let shaped = match (wanted, &node.content) {
             (None, _) => Ok(node.to_json()),

@@ -27,7 +27,7 @@ fn control_plane(spec: &Spec, findings: &mut Findings) {
     );
     let days = plane.logging.retention_days;
     let message = format!("CloudWatch keeps logs for one of {RETENTION_DAYS:?} days, not {days}");
-    findings.refuse(!RETENTION_DAYS.contains(&days), at("logging.retentionDays"), message);
+    findings.refuse(days != 0 && !RETENTION_DAYS.contains(&days), at("logging.retentionDays"), message);
     let secrets = &plane.secrets_encryption;
     findings.refuse(
         secrets.create_key && secrets.key_arn.is_some(),
@@ -128,6 +128,17 @@ fn access(spec: &Spec, findings: &mut Findings) {
         );
     }
     let accounts = &spec.iam.service_accounts;
+    let needs_oidc = accounts.iter().any(|account| !account.pod_identity)
+        || spec
+            .all_addons()
+            .iter()
+            .any(|addon| addon.service_account().is_some() || addon.service_account_role_arn.is_some())
+        || !spec.iam.oidc_audiences.is_empty();
+    findings.refuse(
+        needs_oidc && !spec.iam.with_oidc,
+        "iam.withOIDC",
+        "the roles of service accounts and add-ons need the provider",
+    );
     let names = accounts.iter().map(|account| format!("{}/{}", account.namespace, account.name));
     findings.unique("iam.serviceAccounts", names.enumerate());
     for (index, account) in accounts.iter().enumerate() {
@@ -139,6 +150,11 @@ fn addons(spec: &Spec, findings: &mut Findings) {
     findings.unique("addons", spec.addons.iter().map(|addon| &addon.name).enumerate());
     for (index, addon) in spec.addons.iter().enumerate() {
         let path = format!("addons[{index}]");
+        findings.refuse(
+            addon.without_role && addon.service_account_role_arn.is_some(),
+            &path,
+            "give `withoutRole` or `serviceAccountRoleARN`, not both",
+        );
         findings.policies(&path, &addon.iam, addon.service_account_role_arn.as_ref());
         let message = "Drover makes no role for this add-on; list its service account in `iam.serviceAccounts` with `podIdentity`";
         findings.refuse(addon.service_account().is_none() && !addon.iam.is_empty(), format!("{path}.iam"), message);

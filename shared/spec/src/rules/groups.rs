@@ -92,6 +92,12 @@ fn placement(spec: &Spec, group: &NodeGroup, refuse: &mut Refuse) {
     }
     let no_source =
         group.ssh.as_ref().is_some_and(|ssh| ssh.source_cidrs.is_empty() && ssh.source_security_group_ids.is_empty());
+    let unguarded = group.security_groups == Default::default() && network.node_security_groups == Default::default();
+    refuse(
+        unguarded && !group.attach_cluster_security_group,
+        "attachClusterSecurityGroup",
+        "the nodes would have no security group",
+    );
     refuse(no_source, "ssh", "name who may connect, in `sourceSecurityGroupIds` or `sourceCIDRs`");
     let public = group.network_interfaces.iter().any(|interface| interface.associate_public_ip_address == Some(true));
     refuse(
@@ -190,7 +196,7 @@ fn disks(group: &NodeGroup, refuse: &mut Refuse) {
     );
     refuse(!group.volume_encrypted && group.volume_kms_key_id.is_some(), "volumeKmsKeyID", "`volumeEncrypted` is off");
 
-    let mut devices = group.own_devices().to_vec();
+    let mut devices = group.ami_family.own_devices().to_vec();
     for (index, volume) in group.additional_volumes.iter().enumerate() {
         let key = format!("additionalVolumes[{index}]");
         refuse(

@@ -10,7 +10,17 @@ use crate::{Policies, Problem, Protocol, SecurityGroups, Spec};
 
 pub fn check(spec: &Spec) -> Vec<Problem> {
     let mut findings = Findings::default();
-    cluster::check(spec, &mut findings);
+    let plane = &spec.control_plane;
+    let needless =
+        plane.enable_access_entries && (!spec.reaches_foreign_cluster() || plane.kubeconfig_secret.is_some());
+    findings.refuse(
+        needless,
+        "controlPlane.enableAccessEntries",
+        "it applies only to an EKS cluster that Drover did not make",
+    );
+    if !spec.is_existing() {
+        cluster::check(spec, &mut findings);
+    }
     groups::check(spec, &mut findings);
     findings.0
 }

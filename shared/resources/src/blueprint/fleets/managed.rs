@@ -1,10 +1,10 @@
 //! The managed group that a node group of the spec asks for.
 
-use drover_cloud::{GROUP_TAG, STACK_TAG};
+use drover_cloud::STACK_TAG;
 use drover_spec::NodeGroup;
 use drover_store::Fleet;
 
-use super::{Duty, Existing, Wanted, scaling_tags, sizing::sizes};
+use super::{AUTOSCALER_TAGS, Duty, Existing, Wanted, scaling_tags, sizing::sizes};
 use crate::{
     Gate, Live, Phase,
     blueprint::{
@@ -12,7 +12,7 @@ use crate::{
         machines::{Machine, group_tags},
     },
     image::ImageKind,
-    kinds::{GroupTags, ManagedGroup, Shape, TEMPLATE_TAG},
+    kinds::{GroupTags, LaunchTemplate, ManagedGroup, Shape, TEMPLATE_TAG},
     owner::digest,
     planner::{Planner, Want},
 };
@@ -53,10 +53,12 @@ pub fn want<'a>(
         Phase::CreateFailed { at, .. } => at >= planner.inputs.uploaded_at,
         _ => true,
     };
-    let own = || {
-        planner.world.ours::<ManagedGroup>().filter(counts).filter(|live| live.tags.get(GROUP_TAG) == Some(&group.name))
-    };
+    let world = planner.world;
+    let own = || world.ours::<ManagedGroup>().filter(counts).filter(|live| live.group() == group.name);
     let live = own().filter(|live| shape.is_met_by(&live.state.shape)).max_by_key(|live| live.extra.created_at);
+    let needs_template =
+        live.is_none_or(|live| !live.is_adopted()) || planner.world.find::<LaunchTemplate>(&group.name).is_some();
+    let template = needs_template.then(|| planner.want(machine.template.clone()));
     let name = match live {
         Some(live) => {
             shape = live.state.shape.clone();
@@ -70,19 +72,25 @@ pub fn want<'a>(
             let release =
                 same_image.max_by_key(|live| live.extra.created_at).and_then(|live| live.state.shape.release.clone());
             shape.release = shape.release.or(release);
-            unused_name(planner, group, &shape, machine)
+            match &template {
+                Some(template) if template.usable => unused_name(planner, group, &shape),
+                _ => format!("{}-*", group.name),
+            }
         }
     };
 
     let duty =
         Duty::Serving { group, shared: fleets.iter().any(|fleet| live.is_none_or(|live| live.id != fleet.id())) };
-    let tags = group_tags(group).into_iter().chain([(TEMPLATE_TAG.into(), shape.template_fingerprint.clone())]);
+    let tags = group_tags(group).into_iter().chain([(TEMPLATE_TAG.into(), machine.fingerprint.clone())]);
     let state = ManagedGroup {
         shape,
         sizes: sizes(planner, duty, live.map(|live| live.state.sizes)),
-        labels: group.node_labels(),
+        labels: if live.is_some_and(Live::is_adopted) { group.labels.clone() } else { group.node_labels() },
         taints: group.taints.iter().cloned().collect(),
-        template: machine.template.id.clone(),
+        template: live
+            .map(|live| live.state.template.clone())
+            .or(template.map(|template| template.id))
+            .unwrap_or_default(),
         template_version: machine.template_version,
     };
     planner.want(Want::new(name, state).tags(tags).after(&addons.before_nodes).gate(if live.is_some() {
@@ -95,10 +103,7 @@ pub fn want<'a>(
 }
 
 /// A name that follows from the shape, so that a create which is repeated makes no second group.
-fn unused_name(planner: &Planner, group: &NodeGroup, shape: &Shape, machine: &Machine) -> String {
-    if !machine.template.usable {
-        return format!("{}-*", group.name);
-    }
+fn unused_name(planner: &Planner, group: &NodeGroup, shape: &Shape) -> String {
     let names = (0..).map(|attempt: u32| format!("{:.54}-{}", group.name, digest(&(&group.name, shape, attempt))));
     names.into_iter().find(|name| planner.world.find::<ManagedGroup>(name).is_none()).unwrap_or_default()
 }
@@ -113,10 +118,12 @@ pub fn keep(planner: &mut Planner, live: &Live<ManagedGroup>, duty: Duty) -> Opt
 fn tag_scaling_group(planner: &mut Planner, live: &Live<ManagedGroup>, duty: Duty) -> Option<Fleet> {
     let present = &planner.world.find::<GroupTags>(&live.name)?.state.tags;
     let (spec, mut tags) = (planner.inputs.spec, present.clone());
-    tags.retain(|key, _| !planner.may_remove_tag(key));
-    tags.extend(
-        spec.metadata.tags.clone().into_iter().chain(scaling_tags(spec.name(), duty)).chain(planner.owner().tags()),
-    );
+    // The autoscaler reads an adopted group's labels and taints from EKS, and whatever else its owner told it stays.
+    let is_owners = |key: &str| live.is_adopted() && key.starts_with(&format!("{AUTOSCALER_TAGS}node-template/"));
+    let mut ours = scaling_tags(spec.name(), duty);
+    ours.retain(|key, _| !is_owners(key) || planner.may_remove_tag(key));
+    tags.retain(|key, _| !planner.may_remove_tag(key) && (is_owners(key) || !key.starts_with(AUTOSCALER_TAGS)));
+    tags.extend(spec.metadata.tags.clone().into_iter().chain(ours).chain(planner.owner().tags()));
     planner.want(Want::new(&live.name, GroupTags { tags }));
     let auto_scaling_group =
         live.extra.scaling_group.clone().filter(|_| live.phase.is_standing() && present.contains_key(STACK_TAG))?;

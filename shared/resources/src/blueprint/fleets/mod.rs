@@ -28,6 +28,8 @@ use crate::{
     planner::{Planner, Ref},
 };
 
+const AUTOSCALER_TAGS: &str = "k8s.io/cluster-autoscaler/";
+
 /// A fleet that exists.
 #[derive(Clone, Copy)]
 enum Existing<'a> {
@@ -48,14 +50,15 @@ impl<'a> Existing<'a> {
     /// The standing fleets of each group, oldest first.
     fn by_group(planner: &Planner<'a>) -> BTreeMap<&'a str, Vec<Self>> {
         let managed =
-            planner.world.ours().map(|live: &Live<ManagedGroup>| (&live.tags, &live.phase, Self::Managed(live)));
-        let plain = planner.world.ours().map(|live: &Live<ScalingGroup>| (&live.tags, &live.phase, Self::Plain(live)));
+            planner.world.ours().map(|live: &Live<ManagedGroup>| (live.group(), &live.phase, Self::Managed(live)));
+        let plain =
+            planner.world.ours().map(|live: &Live<ScalingGroup>| (live.name.as_str(), &live.phase, Self::Plain(live)));
         let mut groups = BTreeMap::<&str, Vec<Self>>::new();
         // A group that EKS failed to create cannot be resized, so it is deleted, not emptied.
-        for (tags, _, fleet) in
+        for (group, _, fleet) in
             managed.chain(plain).filter(|(_, phase, _)| !matches!(phase, Phase::Deleting | Phase::CreateFailed { .. }))
         {
-            groups.entry(tags.get(GROUP_TAG).map_or("", String::as_str)).or_default().push(fleet);
+            groups.entry(group).or_default().push(fleet);
         }
         groups.values_mut().for_each(|fleets| fleets.sort_by_key(|fleet| fleet.created_at()));
         groups
@@ -178,7 +181,10 @@ fn want_group<'a>(
     if let Some(fleet) = &current {
         planner.output(format!("nodeGroups.{}.autoScalingGroup", group.name), &fleet.auto_scaling_group);
         let latest_image_parameter = group.ami.is_none().then(|| kind.id_parameter());
-        planner.plan.groups.insert(group.name.clone(), Group { current, retiring, latest_image_parameter });
+        planner
+            .plan
+            .groups
+            .insert(group.name.clone(), Group { current, retiring, latest_image_parameter, entry: None });
     }
 }
 
@@ -218,9 +224,7 @@ fn scaling_tags(cluster: &str, duty: Duty) -> Pairs {
                     .into_iter()
                     .chain(labels)
                     .chain(taints);
-                tags.extend(
-                    all.map(|(key, value): (String, String)| (format!("k8s.io/cluster-autoscaler/{key}"), value)),
-                );
+                tags.extend(all.map(|(key, value): (String, String)| (format!("{AUTOSCALER_TAGS}{key}"), value)));
             }
             tags.extend(group_tags(group));
         }

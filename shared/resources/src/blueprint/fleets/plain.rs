@@ -3,7 +3,7 @@
 use drover_spec::NodeGroup;
 use drover_store::Fleet;
 
-use super::{Duty, Existing, Wanted, scaling_tags, sizing::sizes};
+use super::{AUTOSCALER_TAGS, Duty, Existing, Wanted, scaling_tags, sizing::sizes};
 use crate::{
     Live,
     blueprint::{addons::Addons, machines::Machine},
@@ -22,7 +22,7 @@ pub fn want<'a>(
     let duty = Duty::Serving { group, shared: fleets.len() > usize::from(live.is_some()) };
     let mix = group.instances_distribution.clone().unwrap_or_default();
     let state = ScalingGroup {
-        template: machine.template.id.clone(),
+        template: planner.want(machine.template.clone()).id,
         template_version: machine.template_version.to_string(),
         instance_types: group.instance_types.clone(),
         purchase: Purchase {
@@ -41,14 +41,14 @@ pub fn want<'a>(
         live.is_some_and(|live| live.extra.versions.iter().any(|version| *version != state.template_version));
     let tags = scaling_tags(planner.inputs.spec.name(), duty);
     let needs = addons.before_nodes.iter().chain(machine.identity.entry());
-    planner.want(Want::new(&group.name, state).tags(tags).after(needs));
+    planner.want(Want::new(&group.name, state).tags(tags).pruning(AUTOSCALER_TAGS).after(needs));
     Wanted { existing: live.map(Existing::Plain), fleet: live.map(|live| hook(planner, live)), outdated }
 }
 
 pub fn keep(planner: &mut Planner, live: &Live<ScalingGroup>, duty: Duty) -> Option<Fleet> {
     let state = ScalingGroup { sizes: sizes(planner, duty, Some(live.state.sizes)), ..live.state.clone() };
     let tags = scaling_tags(planner.inputs.spec.name(), duty);
-    planner.want(Want::new(&live.name, state).as_it_is(live).tags(tags));
+    planner.want(Want::new(&live.name, state).as_it_is(live).tags(tags).pruning(AUTOSCALER_TAGS));
     Some(hook(planner, live))
 }
 

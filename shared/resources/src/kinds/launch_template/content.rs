@@ -77,7 +77,7 @@ impl Content {
     fn volumes(&self) -> Vec<AdditionalVolume> {
         let group = &self.group;
         let named = |device: &&str| AdditionalVolume { volume_name: (*device).into(), ..AdditionalVolume::default() };
-        let mut volumes: Vec<_> = group.own_devices().iter().map(named).collect();
+        let mut volumes: Vec<_> = group.ami_family.own_devices().iter().map(named).collect();
         if let Some(data) = volumes.last_mut() {
             (data.volume_size, data.volume_type) = (Some(group.volume_size), group.volume_type);
             (data.volume_iops, data.volume_throughput) = (group.volume_iops, group.volume_throughput);
