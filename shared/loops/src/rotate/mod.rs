@@ -10,7 +10,7 @@ use drover_nodes::{
     capacity::Capacity,
     cluster,
     rotation::{self, Observation, Pace, Plan, Wait},
-    status::Roster,
+    status::{Phase, Roster},
 };
 use drover_store::{End, Inventory, Record};
 use jiff::Timestamp;
@@ -80,6 +80,8 @@ impl Pass for Rotate {
                 context.wake(Loop::Reconcile, cluster).await?;
                 Next::Done
             }
+            // The status would otherwise show a terminated node until the schedule next fires.
+            Pace::Idle if roster.nodes().any(|node| node.phase == Phase::Terminating) => Next::Wait(WATCH_EVERY),
             Pace::Idle if plans.iter().any(|plan| plan.stall.is_some()) => Next::Wait(STALLED_EVERY),
             Pace::Idle => next_window(&plans).map_or(Next::Done, Next::Wait),
         })
