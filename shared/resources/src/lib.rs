@@ -9,6 +9,8 @@ mod blueprint;
 mod boot;
 mod facts;
 mod field;
+#[cfg(test)]
+mod fixtures;
 mod foreign;
 mod image;
 mod import;

@@ -114,6 +114,9 @@ section! {
         pub kubelet_extra_config: Option<Freeform>,
         /// What goes under `settings` in Bottlerocket's configuration.
         pub bottlerocket_settings: Option<Freeform>,
+        /// The whole user data, for an image that boots its own way. Drover fills in `{{clusterName}}`, `{{endpoint}}`,
+        /// `{{certificateAuthority}}`, `{{serviceCIDR}}` and `{{kubeletFlags}}`. It needs `ami` or `type: asg`.
+        pub user_data_template: Option<String>,
 
         /// The size in GiB of the disk that holds containers.
         #[serde(default = "default_volume_size")]

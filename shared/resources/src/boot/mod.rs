@@ -2,6 +2,8 @@
 
 mod amazon_linux;
 mod bottlerocket;
+#[cfg(test)]
+mod tests;
 mod windows;
 
 use drover_spec::{NodeGroup, System};
@@ -17,10 +19,11 @@ const ROOM_FOR_EKS: usize = 3 * 1024;
 /// The group's user data, nothing if it needs none, or why it cannot be written.
 pub fn user_data(cluster: &str, endpoints: &Endpoints, group: &NodeGroup) -> Result<Option<String>, String> {
     let join = (!group.eks_bootstraps()).then_some(Join { cluster, endpoints, group });
-    let text = match group.ami_family.system() {
-        System::AmazonLinux => amazon_linux::render(group, join),
-        System::Bottlerocket => bottlerocket::render(group, join)?,
-        System::Windows { .. } => windows::render(group, join),
+    let text = match (join.zip(group.user_data_template.as_ref()), group.ami_family.system()) {
+        (Some((join, template)), _) => Some(join.fill(template)),
+        (None, System::AmazonLinux) => amazon_linux::render(group, join),
+        (None, System::Bottlerocket) => bottlerocket::render(group, join)?,
+        (None, System::Windows { .. }) => windows::render(group, join),
     };
     let limit = MAX_BYTES - if join.is_none() { ROOM_FOR_EKS } else { 0 };
     match text {
@@ -46,6 +49,15 @@ impl Join<'_> {
         let taints = (!self.group.taints.is_empty())
             .then(|| format!("--register-with-taints={}", self.group.taints.iter().sorted().join(",")));
         [format!("--node-labels={labels}")].into_iter().chain(taints).collect()
+    }
+
+    /// Other braces stay as they are, since cloud-init has templates of its own.
+    fn fill(self, template: &str) -> String {
+        (template.replace("{{clusterName}}", self.cluster))
+            .replace("{{endpoint}}", &self.endpoints.endpoint)
+            .replace("{{certificateAuthority}}", &self.endpoints.certificate_authority)
+            .replace("{{serviceCIDR}}", &self.endpoints.service_cidr)
+            .replace("{{kubeletFlags}}", &self.kubelet_flags().join(" "))
     }
 
     /// CoreDNS has the tenth address of the Service range.

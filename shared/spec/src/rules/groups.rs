@@ -140,6 +140,16 @@ fn boot(group: &NodeGroup, refuse: &mut Refuse) {
         refuse(config.contains_key("maxPods"), "kubeletExtraConfig.maxPods", "use `maxPodsPerNode`");
     }
 
+    if let Some(template) = &group.user_data_template {
+        let mut refuse = |broken, message| refuse(broken, "userDataTemplate", message);
+        refuse(group.eks_bootstraps(), "EKS writes this group's user data; set `ami` or `type: asg`");
+        refuse(bottlerocket, "Bottlerocket's user data is its settings; use `bottlerocketSettings`");
+        refuse(!template.contains("{{kubeletFlags}}"), "it needs `{{kubeletFlags}}`, which carries labels and taints");
+        let commands = group.pre_bootstrap_commands.len() + group.post_bootstrap_commands.len();
+        let others = commands > 0 || group.kubelet_extra_config.is_some() || group.max_pods_per_node.is_some();
+        refuse(others, "it replaces bootstrap commands, `kubeletExtraConfig` and `maxPodsPerNode`; move them into it");
+    }
+
     let stock_windows = group.ami_family.is_windows() && group.eks_bootstraps();
     let message = "EKS runs the bootstrap of a managed Windows group, last and with its own settings; use `type: asg`";
     refuse(stock_windows && !group.post_bootstrap_commands.is_empty(), "postBootstrapCommands", message);

@@ -4,6 +4,8 @@
 //! what Drover put in it, and those are compared in place of the content.
 
 mod content;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
