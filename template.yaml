@@ -357,7 +357,6 @@ Resources:
               - ec2:DescribeSecurityGroupRules
               - ec2:DescribeSecurityGroups
               - ec2:DescribeSubnets
-              - ec2:DescribeTags
               - ec2:DescribeVpcAttribute
               - ec2:DescribeVpcEndpoints
               - ec2:DescribeVpcs
@@ -564,7 +563,10 @@ Resources:
                   - autoscaling:ResumeProcesses
                   - autoscaling:SuspendProcesses
                   - autoscaling:UpdateAutoScalingGroup
+                  - ec2:AssociateRouteTable
+                  - ec2:AttachInternetGateway
                   - ec2:CreateLaunchTemplateVersion
+                  - ec2:CreateRoute
                   - ec2:DeleteInternetGateway
                   - ec2:DeleteLaunchTemplate
                   - ec2:DeleteNatGateway
@@ -575,7 +577,9 @@ Resources:
                   - ec2:DetachInternetGateway
                   - ec2:ModifySubnetAttribute
                   - ec2:ModifyVpcAttribute
+                  - ec2:ModifyVpcEndpoint
                   - ec2:ReleaseAddress
+                  - ec2:ReplaceRoute
                   - eks:AssociateAccessPolicy
                   - eks:AssociateEncryptionConfig
                   - eks:DeleteAccessEntry
@@ -618,14 +622,11 @@ Resources:
                   - autoscaling:DeleteTags
                   - autoscaling:PutLifecycleHook
                   - ec2:AllocateAddress
-                  - ec2:AssociateRouteTable
-                  - ec2:AttachInternetGateway
                   - ec2:AuthorizeSecurityGroupEgress
                   - ec2:AuthorizeSecurityGroupIngress
                   - ec2:CreateInternetGateway
                   - ec2:CreateLaunchTemplate
                   - ec2:CreateNatGateway
-                  - ec2:CreateRoute
                   - ec2:CreateRouteTable
                   - ec2:CreateSecurityGroup
                   - ec2:CreateSubnet
@@ -633,11 +634,10 @@ Resources:
                   - ec2:CreateVpc
                   - ec2:CreateVpcEndpoint
                   - ec2:DeleteNetworkInterface
-                  - ec2:DeleteRoute
                   - ec2:DeleteSecurityGroup
                   - ec2:DeleteTags
                   - ec2:DisassociateRouteTable
-                  - ec2:ModifyVpcEndpoint
+                  - ec2:ReplaceRouteTableAssociation
                   - ec2:RevokeSecurityGroupEgress
                   - ec2:RevokeSecurityGroupIngress
                   - ec2:UpdateSecurityGroupRuleDescriptionsEgress

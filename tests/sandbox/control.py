@@ -27,7 +27,14 @@ def command(function: _C) -> _C:
 @command
 def calls(cluster: str | None = None, since: float = 0) -> list[Json]:
     found = (c for c in journal.calls if c.time >= since and (cluster is None or c.concerns(cluster)))
-    return [vars(call) | {"context": None} for call in found]
+    return [vars(call) | {"context": None, "params": None} for call in found]
+
+
+@command
+def requests(cluster: str) -> list[Json]:
+    """The cluster's writes, with their parameters as botocore names them."""
+    found = (c for c in journal.calls if c.write and c.service not in ("s3", "sqs", "states") and c.concerns(cluster))
+    return [{"action": call.action, "params": call.params, "error": call.error} for call in found]
 
 
 @command

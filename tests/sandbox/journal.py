@@ -1,5 +1,6 @@
 """The log of AWS calls."""
 
+import copy
 import re
 import time
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from . import iam
 from .permissions import Need
 from .wire import Request
+from .world import Json
 
 
 @dataclass
@@ -20,6 +22,7 @@ class Call:
     write: bool
     # Everything that could name a cluster: the request, and the tags of what it touches.
     context: str
+    params: Json
     error: str | None = None
 
     def concerns(self, cluster: str) -> bool:
@@ -43,6 +46,7 @@ def begin(request: Request, needs: list[Need]) -> Call:
         resource=needs[0].resource if needs else next(filter(None, named), request.path),
         write=not request.action.startswith(("Describe", "Get", "Head", "List")),
         context=f"{request.path} {request.query} {request.params} {needs}",
+        params=copy.deepcopy(request.params),
     )
     calls.append(call)
     return call

@@ -19,6 +19,7 @@ from ministack.services import eventbridge, s3
 from . import control, functions, gateway, iam, world
 from .autoscaling import group
 from .ec2 import catalog, network
+from .ec2 import vpcs as vpc_operations  # noqa: F401
 from .eks import access, nodes
 from .eks import clusters as cluster_operations  # noqa: F401 (answers its calls once imported)
 from .eks import nodegroups as nodegroup_operations  # noqa: F401

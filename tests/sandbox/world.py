@@ -35,6 +35,7 @@ class Delays:
     update: float = 1
     nodegroup: float = 1
     addon: float = 1
+    nat: float = 2
     boot: float = 2
     shutdown: float = 1
     # From a replacement being in service to Capacity Rebalancing terminating the instance at risk.

@@ -37,6 +37,7 @@ pub struct SubnetFacts {
     pub free_addresses: i32,
     pub assigns_public_addresses: bool,
     pub has_ipv6: bool,
+    pub assigns_ipv6: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -94,6 +95,7 @@ async fn subnets(scope: &Scope<'_>) -> Result<BTreeMap<String, SubnetFacts>> {
     let facts = subnets.into_iter().map(|subnet| {
         let facts = SubnetFacts {
             has_ipv6: !subnet.ipv6_cidr_block_association_set().is_empty(),
+            assigns_ipv6: subnet.assign_ipv6_address_on_creation.unwrap_or_default(),
             vpc: subnet.vpc_id.unwrap_or_default(),
             zone: subnet.availability_zone.unwrap_or_default(),
             zone_id: subnet.availability_zone_id.unwrap_or_default(),

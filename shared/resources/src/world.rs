@@ -60,6 +60,9 @@ macro_rules! world {
         }
 
         impl World {
+            /// The name of every kind.
+            pub const KINDS: &[&str] = &[$(kinds::$kind::NAME,)*];
+
             /// Reads every kind at once.
             pub async fn observe(scope: &Scope<'_>) -> Result<Self> {
                 let (facts, $($field,)*) =
@@ -97,7 +100,16 @@ world! {
     oidc_providers: OidcProvider,
     stray_interfaces: StrayInterface,
     clusters: Cluster,
+    cluster_group_tags: ClusterGroupTags,
     security_groups: SecurityGroup,
+    subnet_tags: SubnetTags,
+    s3_endpoints: S3Endpoint,
+    route_tables: RouteTable,
+    nat_gateways: NatGateway,
+    elastic_addresses: ElasticAddress,
+    internet_gateways: InternetGateway,
+    subnets: Subnet,
+    vpcs: Vpc,
     instance_profiles: InstanceProfile,
     roles: Role,
     log_groups: LogGroup,

@@ -74,7 +74,7 @@ def nat_address(subnet_id: str) -> str | None:
 def reaches_aws(subnet_id: str, public_address: bool) -> bool:
     """Whether an instance there can call EC2 and pull images."""
     route = default_route(subnet_id)
-    if route and (public_address or not route.gateway):
+    if route and (route.nat_gateway.state == "available" if route.nat_gateway else public_address or not route.gateway):
         return True
     vpc = subnet(subnet_id).vpc_id
     services = {e.service_name.partition(f"{REGION}.")[2] for e in backend.vpc_end_points.values() if e.vpc_id == vpc}

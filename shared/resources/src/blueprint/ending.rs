@@ -21,6 +21,7 @@ pub fn order(planner: &mut Planner, end: End) {
         return;
     }
 
+    super::vpc::order_teardown(planner);
     let has_nodes = world.ours::<ManagedGroup>().count() + world.ours::<ScalingGroup>().count() > 0;
     let protected = world.cluster().filter(|cluster| cluster.state.deletion_protection);
     // A cluster that Drover never got into has nothing that Drover could clear.

@@ -113,7 +113,8 @@ impl<'a> Machines<'a> {
         let fingerprint = template.fingerprint();
         let changes = live.is_none_or(|live| live.state.fingerprint() != fingerprint);
         let gate = if changes { gate } else { Gate::Open };
-        let template = Want::new(&group.name, template).tags(group_tags(group)).after([self.cluster]).gate(gate);
+        let template = Want::new(&group.name, template).tags(group_tags(group)).gate(gate);
+        let template = template.after(self.network.routes.iter().chain([self.cluster]));
         Machine {
             identity,
             subnets,

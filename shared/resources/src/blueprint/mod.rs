@@ -8,6 +8,7 @@ mod existing;
 mod fleets;
 mod machines;
 pub(crate) mod network;
+mod vpc;
 
 use std::collections::BTreeMap;
 

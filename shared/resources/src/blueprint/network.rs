@@ -6,20 +6,39 @@ use drover_spec::{NodeGroup, Rule, SecurityGroups, Spec};
 
 use crate::{
     facts::Facts,
-    kinds::SecurityGroup,
-    planner::{Planner, Want},
+    kinds::{ClusterGroupTags, SecurityGroup, SubnetTags},
+    planner::{Planner, Ref, Want},
 };
 
+#[derive(Default)]
 pub struct Network {
     pub vpc: String,
     pub private: BTreeSet<String>,
     pub public: BTreeSet<String>,
     /// The zone of each subnet.
     pub zones: BTreeMap<String, String>,
+    /// What nodes need to reach AWS and registries. The control plane needs none of it.
+    pub routes: Vec<Ref>,
 }
 
 pub fn want(planner: &mut Planner) -> Network {
-    Network::existing(planner.inputs.spec, &planner.world.facts)
+    let spec = planner.inputs.spec;
+    for live in planner.world.ours::<ClusterGroupTags>() {
+        // EKS names the group by that tag.
+        let tags = spec.metadata.tags.clone().into_iter().filter(|(key, _)| key != "Name").collect();
+        planner.want(Want::new(&live.name, ClusterGroupTags { tags }));
+    }
+    if let Some(range) = spec.network.cidr {
+        return super::vpc::want(planner, range);
+    }
+    let network = Network::existing(spec, &planner.world.facts);
+    if spec.network.tag_subnets {
+        for subnet in network.private.iter().chain(&network.public) {
+            let tags = SubnetTags::for_discovery(planner.owner(), network.public.contains(subnet));
+            planner.want(Want::new(subnet, SubnetTags { tags }));
+        }
+    }
+    network
 }
 
 impl Network {
@@ -29,7 +48,15 @@ impl Network {
             private: spec.network.private_subnets.clone(),
             public: spec.network.public_subnets.clone(),
             zones: facts.subnets.iter().map(|(id, subnet)| (id.clone(), subnet.zone.clone())).collect(),
+            routes: Vec::new(),
         }
+    }
+
+    /// The shape of a VPC that is yet to be built, with each zone standing for its subnets.
+    pub fn sketch(zones: &[String]) -> Self {
+        let subnets: BTreeSet<String> = zones.iter().cloned().collect();
+        let zones = zones.iter().map(|zone| (zone.clone(), zone.clone())).collect();
+        Self { private: subnets.clone(), public: subnets, zones, ..Self::default() }
     }
 
     pub fn control_plane_subnets(&self, chosen: &BTreeSet<String>) -> BTreeSet<String> {

@@ -39,3 +39,13 @@ pub async fn retag(scope: &Scope<'_>, ids: &[String], edit: &TagEdit) -> Result<
     }
     Ok(())
 }
+
+/// For creates that take no client token: after a lost reply, the SDK's own retry would make a second resource.
+pub fn only_once() -> aws_sdk_ec2::config::Builder {
+    aws_sdk_ec2::Config::builder().retry_config(aws_sdk_ec2::config::retry::RetryConfig::disabled())
+}
+
+/// Whether the parts of a VPC are worth looking for. A cluster cannot move in or out of one that Drover built.
+pub fn builds_vpc(scope: &Scope) -> bool {
+    scope.spec.network.cidr.is_some()
+}

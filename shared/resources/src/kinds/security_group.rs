@@ -105,7 +105,9 @@ impl Kind for SecurityGroup {
 
     async fn observe(scope: &Scope<'_>) -> Result<Vec<Live<Self>>> {
         let request = scope.aws.ec2().describe_security_groups().set_filters(ec2::owned_by(scope.owner));
-        let groups = request.into_paginator().items().send().try_collect().await?;
+        let mut groups = request.into_paginator().items().send().try_collect().await?;
+        // EKS's own group is never ours, even if a tool has copied the cluster's tags to it.
+        groups.retain(|group| !ec2::pairs(group.tags()).contains_key("aws:eks:cluster-name"));
         if groups.is_empty() {
             return Ok(Vec::new());
         }

@@ -5,23 +5,83 @@ use std::collections::{BTreeMap, BTreeSet};
 use aws_sdk_ec2::types::LocationType;
 use drover_cloud::Result;
 use drover_spec::{IpFamily, Problem, Spec};
+use ipnet::Ipv4Net;
 use itertools::Itertools;
 
-use crate::{Scope, World, blueprint::network::Network, facts::SubnetFacts, kinds::ec2};
+use crate::{
+    Scope, World,
+    blueprint::network::Network,
+    facts::SubnetFacts,
+    kinds::{Vpc, VpcDns, ec2},
+};
 
 /// Zones in which EKS places no control plane.
 pub const BARRED_ZONES: [&str; 3] = ["use1-az3", "usw1-az2", "cac1-az3"];
 const ADDRESSES_FOR_CONTROL_PLANE: i32 = 6;
 
 pub async fn check(scope: &Scope<'_>, world: &World) -> Result<Vec<Problem>> {
-    let (spec, subnets) = (scope.spec, &world.facts.subnets);
-    let mut problems = named_subnets(spec, subnets);
-    if problems.is_empty() {
-        let network = Network::existing(spec, &world.facts);
-        problems.extend(control_plane(spec, world, &network));
-        problems.extend(groups(scope, world, &network).await?);
+    let (spec, built) = (scope.spec, world.ours::<Vpc>().next());
+    let mut problems;
+    if let Some(vpc) = &spec.network.vpc_id {
+        if let Some(built) = built {
+            let message = format!("Drover built `{}` for this cluster, and would take it down", built.id);
+            let hint = format!("put back `cidr: {}`, or destroy the cluster first", built.state.cidr);
+            return Ok(vec![Problem::new("network.vpcId", message).hint(hint)]);
+        }
+        problems = named_subnets(spec, &world.facts.subnets);
+        if problems.is_empty() {
+            let network = Network::existing(spec, &world.facts);
+            problems.extend(control_plane(spec, world, &network));
+            problems.extend(groups(scope, world, &network).await?);
+            if world.cluster().is_none() {
+                problems.extend(existing_vpc(scope, vpc).await?);
+            }
+        }
+    } else {
+        problems = if built.is_none() { new_zones(scope).await? } else { Vec::new() };
+        if problems.is_empty() {
+            problems = groups(scope, world, &Network::sketch(&spec.network.availability_zones)).await?;
+        }
     }
-    problems.extend(security_groups(scope).await?);
+    problems.extend(security_groups(scope, spec.network.vpc_id.as_ref().or(built.map(|vpc| &vpc.id))).await?);
+    Ok(problems)
+}
+
+/// The zones of a VPC to build. Each account has its own names for them, so the barred ones are known by ID.
+async fn new_zones(scope: &Scope<'_>) -> Result<Vec<Problem>> {
+    let reply = scope.aws.ec2().describe_availability_zones().send().await?;
+    let ordinary = reply.availability_zones().iter().filter(|zone| zone.zone_type() == Some("availability-zone"));
+    let ids: BTreeMap<&str, &str> = ordinary.filter_map(|zone| zone.zone_name().zip(zone.zone_id())).collect();
+    let usable = ids.iter().filter(|(_, id)| !BARRED_ZONES.contains(id)).map(|(name, _)| name).join(", ");
+    let problems = scope.spec.network.availability_zones.iter().enumerate().filter_map(|(index, zone)| {
+        let message = match ids.get(zone.as_str()) {
+            None => format!("`{zone}` is not an availability zone of `{}`", scope.owner.stack.region),
+            Some(id) if BARRED_ZONES.contains(id) => format!("`{zone}` is `{id}`, where EKS places no control plane"),
+            Some(_) => return None,
+        };
+        Some(Problem::new(format!("network.availabilityZones[{index}]"), message).hint(format!("choose from {usable}")))
+    });
+    Ok(problems.collect())
+}
+
+async fn existing_vpc(scope: &Scope<'_>, vpc: &str) -> Result<Vec<Problem>> {
+    let mut problems = Vec::new();
+    if VpcDns::of(scope, vpc).await? != VpcDns::ON {
+        let message = format!("nodes in `{vpc}` could not look up the cluster's endpoint");
+        problems.push(Problem::new("network.vpcId", message).hint("turn on its DNS resolution and DNS hostnames"));
+    }
+    if let Some(services) = scope.spec.control_plane.service_ipv4_cidr {
+        let reply = scope.aws.ec2().describe_vpcs().vpc_ids(vpc).send().await?;
+        let blocks = reply.vpcs().iter().flat_map(|vpc| vpc.cidr_block_association_set());
+        let ranges = blocks
+            .filter(|block| {
+                block.cidr_block_state().and_then(|it| it.state()).is_some_and(|it| it.as_str() == "associated")
+            })
+            .filter_map(|block| block.cidr_block()?.parse::<Ipv4Net>().ok());
+        for range in ranges.filter(|range| range.contains(&services) || services.contains(range)) {
+            problems.push(Problem::new("controlPlane.serviceIPv4CIDR", format!("it overlaps `{range}` of the VPC")));
+        }
+    }
     Ok(problems)
 }
 
@@ -119,6 +179,12 @@ async fn groups(scope: &Scope<'_>, world: &World, network: &Network) -> Result<V
                     format!("`{zone}` offers none of these types; leave it out with `availabilityZones`"),
                 );
             }
+            let needs_ipv6 = scope.spec.control_plane.ip_family == IpFamily::IPv6
+                && group.network_interfaces.first().is_none_or(|primary| primary.ipv6_address_count.is_none());
+            let without_ipv6 = |id: &&String| world.facts.subnets.get(*id).is_some_and(|subnet| !subnet.assigns_ipv6);
+            for id in subnets.iter().filter(without_ipv6).filter(|_| needs_ipv6) {
+                refuse("subnets", format!("`{id}` gives instances no IPv6 address, so they could not join"));
+            }
             let asks_for_address =
                 group.network_interfaces.iter().any(|interface| interface.associate_public_ip_address == Some(true));
             let without_address =
@@ -134,7 +200,7 @@ async fn groups(scope: &Scope<'_>, world: &World, network: &Network) -> Result<V
     Ok(problems)
 }
 
-async fn security_groups(scope: &Scope<'_>) -> Result<Vec<Problem>> {
+async fn security_groups(scope: &Scope<'_>, vpc: Option<&String>) -> Result<Vec<Problem>> {
     let spec = scope.spec;
     let of_groups = spec
         .node_groups
@@ -168,7 +234,7 @@ async fn security_groups(scope: &Scope<'_>) -> Result<Vec<Problem>> {
     let problems = attached.into_iter().filter_map(|(path, id)| {
         let fault = match found.iter().find(|group| group.group_id() == Some(id)) {
             None => "does not exist in this account and region".into(),
-            Some(group) if group.vpc_id != spec.network.vpc_id => "is not in the cluster's VPC".into(),
+            Some(group) if group.vpc_id.as_ref() != vpc => "is not in the cluster's VPC".into(),
             Some(group)
                 if shares_a_node(&path)
                     && eks_own != Some(id)
