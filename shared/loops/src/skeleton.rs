@@ -3,13 +3,18 @@
 //! Whoever has work for a loop starts a new execution, so nothing waits behind a sleeping one. On its first turn an
 //! execution names itself the loop's runner, and any other ends on its next turn. No work is lost that way, because
 //! the runner's first pass begins after every earlier execution was started.
+//!
+//! A storm of events wakes `rotate` and `drain` many times a second, and so many executions would use up a small
+//! account's concurrency. Their wake-ups within one second therefore share an execution, and each execution of theirs
+//! goes on until it has begun a pass a full second after its first turn.
 
 use std::time::Duration;
 
 use drover_cloud::{Result, ResultExt};
 use drover_store::{Document, Lease};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tracing::Instrument;
 use uuid::Uuid;
 
@@ -32,6 +37,10 @@ impl Loop {
             Self::Rotate => "rotate",
             Self::Drain => "drain",
         }
+    }
+
+    fn shares_wake_ups(self) -> bool {
+        self != Self::Reconcile
     }
 
     /// Reconciling and rotating both change groups, so they take turns. A drain waits for neither.
@@ -67,6 +76,8 @@ pub struct Turn {
     execution: String,
     #[serde(default)]
     number: u32,
+    /// When the first turn began.
+    started: Option<Timestamp>,
     /// Absent once the execution should end.
     #[serde(skip_serializing_if = "Option::is_none")]
     wait_seconds: Option<u64>,
@@ -85,8 +96,13 @@ impl Document for Runner {
 impl Turn {
     pub async fn take<P: Pass>(self, context: &Context, deadline: Timestamp) -> Result<Self> {
         let span = tracing::info_span!("pass", r#loop = P::LOOP.name(), cluster = self.cluster);
-        let next = (self.next::<P>(context, deadline).instrument(span.clone()).await)
+        let began = Timestamp::now();
+        let started = self.started.unwrap_or(began);
+        let mut next = (self.next::<P>(context, deadline).instrument(span.clone()).await)
             .inspect_err(|error| tracing::error!(parent: &span, %error, "the pass failed"))?;
+        if P::LOOP.shares_wake_ups() && began < started + SignedDuration::from_secs(1) {
+            next = Next::Wait(Duration::from_secs(1));
+        }
         let wait_seconds = match next {
             Next::Done => None,
             Next::Wait(_) if self.number >= TURNS_PER_EXECUTION => {
@@ -95,7 +111,7 @@ impl Turn {
             }
             Next::Wait(time) => Some(time.as_secs() + u64::from(time.subsec_nanos() > 0)),
         };
-        Ok(Self { number: self.number + 1, wait_seconds, ..self })
+        Ok(Self { number: self.number + 1, started: Some(started), wait_seconds, ..self })
     }
 
     async fn next<P: Pass>(&self, context: &Context, deadline: Timestamp) -> Result<Next> {
@@ -119,11 +135,21 @@ impl Context {
     /// Has a loop run a pass on `cluster` at once, whether it is idle, waiting or running.
     pub async fn wake(&self, which: Loop, cluster: &str) -> Result<()> {
         // An execution's name has at most 80 characters.
-        let execution = format!("{cluster:.47}-{}", Uuid::new_v4().simple());
-        let turn = Turn { cluster: cluster.into(), execution: execution.clone(), number: 0, wait_seconds: None };
+        let id = match which.shares_wake_ups() {
+            true => hex::encode(&Sha256::digest(format!("{cluster} {}", Timestamp::now().as_second()))[..16]),
+            false => Uuid::new_v4().simple().to_string(),
+        };
+        let execution = format!("{cluster:.47}-{id}");
+        let turn = Turn {
+            cluster: cluster.into(),
+            execution: execution.clone(),
+            number: 0,
+            started: None,
+            wait_seconds: None,
+        };
         let machine = self.stack.arn("states", &format!("stateMachine:{}-{}", self.stack.name, which.name()));
         let request = self.aws.sfn().start_execution().state_machine_arn(machine).name(execution);
-        // The SDK's own retry meets the first attempt's execution if only the reply was lost.
+        // A shared wake-up, or the SDK's own retry, can meet an execution that has already ended.
         let started = request.input(serde_json::to_string(&turn)?).send().await;
         started.unless(|error| error.is("ExecutionAlreadyExists"))?;
         Ok(())
