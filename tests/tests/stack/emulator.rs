@@ -1,5 +1,7 @@
 //! The sandbox refuses what AWS refuses, so that a pass on it means something.
 
+use aws_config::sts::AssumeRoleProvider;
+use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_autoscaling::error::ProvideErrorMetadata;
 use aws_sdk_autoscaling::types::{LaunchTemplateSpecification, LifecycleHookSpecification, Tag};
 use aws_sdk_ec2::types::{
@@ -182,4 +184,42 @@ async fn a_stopped_sandbox_leaves_no_process_or_file() {
 
     drover_tests::kubernetes::eventually("every process to end", || async { (processes() == 0).then_some(()) }).await;
     assert!(!dir.exists());
+}
+
+#[tokio::test]
+async fn iam_weighs_paths_boundaries_tags_and_passed_roles() {
+    const BOUNDARY: &str = "arn:aws:iam::aws:policy/ReadOnlyAccess";
+    let cluster = Sandbox::shared().cluster("confined").await;
+    let grant = |action: &str, resource: &str, key: &str, value: &str| json!({"Effect": "Allow", "Action": action, "Resource": resource, "Condition": {"StringEquals": {key: value}}});
+    let policy = json!({"Version": "2012-10-17", "Statement": [
+        grant("iam:CreateRole", "arn:aws:iam::*:role/confined/*", "iam:PermissionsBoundary", BOUNDARY),
+        grant("ec2:DeleteSubnet", "*", "aws:ResourceTag/kubernetes.io/role/elb", "1"),
+        grant("eks:CreateCluster", "*", "aws:RequestedRegion", "us-east-1"),
+    ]});
+    let principal = json!({"AWS": "arn:aws:iam::111122223333:root"});
+    let trust = json!({"Statement": [{"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"}]});
+    let admin = aws_sdk_iam::Client::new(&cluster.aws);
+    let made = admin.create_role().role_name("confined").assume_role_policy_document(trust.to_string());
+    let arn = made.send().await.unwrap().role.unwrap().arn;
+    let put = admin.put_role_policy().role_name("confined").policy_name("own");
+    put.policy_document(policy.to_string()).send().await.unwrap();
+    let session = AssumeRoleProvider::builder(&arn).configure(&cluster.aws).build().await;
+    let aws = cluster.aws.to_builder().credentials_provider(SharedCredentialsProvider::new(session)).build();
+
+    let create = aws_sdk_iam::Client::new(&aws).create_role().role_name("confined-child");
+    let create = create.assume_role_policy_document(trust.to_string());
+    for refused in [create.clone().path("/confined/"), create.clone().permissions_boundary(BOUNDARY)] {
+        assert_eq!(refused.send().await.unwrap_err().code(), Some("AccessDenied"));
+    }
+    create.path("/confined/").permissions_boundary(BOUNDARY).send().await.unwrap();
+
+    // The tagged subnet gets past IAM, and is saved by its NAT gateway.
+    for (subnet, code) in [(SUBNETS[0], "UnauthorizedOperation"), ("subnet-0a1b2c3d4e5f60721", "DependencyViolation")] {
+        let delete = aws_sdk_ec2::Client::new(&aws).delete_subnet().subnet_id(subnet);
+        assert_eq!(delete.send().await.unwrap_err().code(), Some(code));
+    }
+
+    let create = aws_sdk_eks::Client::new(&aws).create_cluster().name("confined").role_arn(arn);
+    let refused = create.resources_vpc_config(VpcConfigRequest::builder().build()).send().await.unwrap_err();
+    assert!(refused.message().unwrap().contains("not authorized to perform: iam:PassRole"), "{refused:?}");
 }
