@@ -106,6 +106,10 @@ Resources:
             Status: Enabled
             Prefix: loops/
             NoncurrentVersionExpiration: { NoncurrentDays: 1 }
+          - Id: old-charts
+            Status: Enabled
+            Prefix: charts/
+            NoncurrentVersionExpiration: { NoncurrentDays: 30 }
           - Id: old-state
             Status: Enabled
             Prefix: clusters/
@@ -287,6 +291,31 @@ Resources:
         - { SubnetIds: !Ref FunctionSubnets, SecurityGroupIds: [!Ref FunctionSecurityGroup] }
         - !Ref AWS::NoValue
 
+  Render:
+    Type: AWS::Serverless::Function
+    Metadata: { BuildMethod: rust-cargolambda, BuildProperties: { Binary: render } }
+    Properties:
+      Description: Renders a cluster's Helm charts, with no access to the cluster
+      CodeUri: functions/render
+      Role: !GetAtt RenderRole.Arn
+      Layers: [!Ref Helm]
+      # Helm holds a repository's whole index in memory.
+      MemorySize: 2048
+      Timeout: 300
+      VpcConfig: !If
+        - InVpc
+        - { SubnetIds: !Ref FunctionSubnets, SecurityGroupIds: [!Ref FunctionSecurityGroup] }
+        - !Ref AWS::NoValue
+
+  Helm:
+    Type: AWS::Serverless::LayerVersion
+    Metadata: { BuildMethod: makefile }
+    Properties:
+      LayerName: !Sub ${AWS::StackName}-helm
+      Description: The Helm program, pinned by checksum
+      ContentUri: layers/helm
+      RetentionPolicy: Delete
+
   # ---- Loops: the functions find them by name, since a reference would be circular -----------------------------------
 
   ReconcileLoop:
@@ -316,6 +345,15 @@ Resources:
       Policies:
         - LambdaInvokePolicy: { FunctionName: !Ref Drain }
 
+  RenderLoop:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-render
+      DefinitionUri: loop.asl.json
+      DefinitionSubstitutions: { Function: !GetAtt Render.Arn }
+      Policies:
+        - LambdaInvokePolicy: { FunctionName: !Ref Render }
+
   # ---- Rights of people ----------------------------------------------------------------------------------------------
 
   ReaderPolicy:
@@ -331,7 +369,10 @@ Resources:
               - !GetAtt SpecBucket.Arn
               - !Sub ${SpecBucket.Arn}/*
               - !GetAtt StateBucket.Arn
-              - !Sub ${StateBucket.Arn}/*
+              # Not charts/, which holds the keys and passwords that charts generate.
+              - !Sub ${StateBucket.Arn}/clusters/*
+              - !Sub ${StateBucket.Arn}/loops/*
+              - !Sub ${StateBucket.Arn}/pause.json
           - Effect: Allow
             Action: ssm:GetParameter
             Resource:
@@ -429,6 +470,7 @@ Resources:
               - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-reconcile
               - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-rotate
               - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-drain
+              - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-render
           - Effect: Allow
             Action: eks:DescribeCluster
             Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/*
@@ -812,6 +854,25 @@ Resources:
                 Condition:
                   StringEquals: { aws:ResourceTag/drover.dev/stack: !Ref AWS::StackName }
 
+  RenderRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{ Effect: Allow, Principal: { Service: lambda.amazonaws.com }, Action: "sts:AssumeRole" }]
+      ManagedPolicyArns: [!Ref FunctionPolicy]
+      Policies:
+        - PolicyName: render
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource:
+                  - !Sub ${StateBucket.Arn}/charts/*
+                  - !Sub ${StateBucket.Arn}/clusters/*/charts.json
+                  - !Sub ${StateBucket.Arn}/loops/*/render.*
+
   # ---- The most that a role made from a spec may do ------------------------------------------------------------------
 
   Boundary:
@@ -899,6 +960,10 @@ Resources:
               - waf-regional:GetWebACL*
               - wafv2:*ssociateWebACL
               - wafv2:GetWebACL*
+          - Sid: RegistryCredentials
+            Effect: Allow
+            Action: secretsmanager:GetSecretValue
+            Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:drover-registries/${AWS::StackName}/*
           - Sid: KeysOnlyForDisks
             Effect: Allow
             Action: [kms:CreateGrant, kms:Decrypt, kms:Encrypt, kms:GenerateDataKey*, kms:ReEncrypt*]

@@ -34,6 +34,14 @@ access:
 addons:
   - name: aws-ebs-csi-driver
 
+kubernetes:
+  namespaces:
+    - { name: platform-system, labels: { istio.io/rev: stable } }
+  # Encrypted gp3. Add `parameters: { kmsKeyId: ... }` for a key of your own.
+  storageClasses:
+    - name: platform-default
+    - name: platform-ssd
+
 nodeDefaults:
   maxSize: 5
   volumeSize: 100

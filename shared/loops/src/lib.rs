@@ -10,6 +10,7 @@ pub mod lambda;
 mod metrics;
 pub mod notice;
 pub mod reconcile;
+pub mod render;
 pub mod review;
 pub mod rotate;
 mod skeleton;

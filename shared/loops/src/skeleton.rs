@@ -1,4 +1,4 @@
-//! What the three loops share: lease, pass, then done or wait.
+//! What the loops share: lease, pass, then done or wait.
 //!
 //! Whoever has work for a loop starts a new execution, so nothing waits behind a sleeping one. On its first turn an
 //! execution names itself the loop's runner, and any other ends on its next turn. No work is lost that way, because
@@ -28,6 +28,7 @@ pub enum Loop {
     Reconcile,
     Rotate,
     Drain,
+    Render,
 }
 
 impl Loop {
@@ -36,6 +37,7 @@ impl Loop {
             Self::Reconcile => "reconcile",
             Self::Rotate => "rotate",
             Self::Drain => "drain",
+            Self::Render => "render",
         }
     }
 
@@ -47,7 +49,7 @@ impl Loop {
     fn lease(self) -> &'static str {
         match self {
             Self::Reconcile | Self::Rotate => "resources",
-            Self::Drain => "drain",
+            Self::Drain | Self::Render => self.name(),
         }
     }
 }

@@ -31,6 +31,11 @@ pub trait Kind: Clone + Debug + 'static {
     /// All that the cluster owns of this kind, and any stranger that holds a name it wants. A failed read is an error.
     fn observe(scope: &Scope) -> impl Future<Output = Result<Vec<Live<Self>>>>;
 
+    /// What the planner's memory holds of an in-cluster kind, for callers with no access to Kubernetes.
+    fn remembered(_scope: &Scope) -> Option<Vec<Live<Self>>> {
+        None
+    }
+
     /// The settings to compare, always the same ones in the same order.
     fn fields(&self) -> Vec<Field>;
 

@@ -23,6 +23,7 @@ mod policy;
 mod preflight;
 mod presets;
 mod scope;
+pub mod workloads;
 mod world;
 
 pub use blueprint::{Inputs, Surge, plan};

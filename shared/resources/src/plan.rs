@@ -1,6 +1,6 @@
 //! A plan: data that says what differs, and leaves the driver nothing to choose.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use drover_cloud::{Class, Error, Result, ResultExt};
 use drover_spec::{Pairs, Problem, Version};
@@ -32,6 +32,14 @@ pub struct Plan {
     pub reachable: bool,
     #[serde(skip)]
     pub addons_chosen_for: BTreeMap<String, Version>,
+    /// Whether some chart is yet to be rendered, so that `render` has work.
+    #[serde(skip)]
+    pub needs_rendering: bool,
+    /// What to remember of Kubernetes, if it could be read.
+    #[serde(skip)]
+    pub bundles: Option<BTreeMap<String, Pairs>>,
+    #[serde(skip)]
+    pub mapped_accounts: Option<BTreeSet<String>>,
 }
 
 impl Plan {

@@ -11,6 +11,7 @@ impl Role {
             (Preset::EbsCsi, _) => return self.attach(owner, "service-role/AmazonEBSCSIDriverPolicy"),
             (Preset::VpcCni, IpFamily::IPv4) => return self.attach(owner, "AmazonEKS_CNI_Policy"),
             (Preset::VpcCni, IpFamily::IPv6) => ipv6_cni(owner),
+            (Preset::Cilium, _) => cilium(owner),
             (Preset::ClusterAutoscaler, _) => autoscaler(owner),
             (Preset::LoadBalancerController, _) => load_balancers(owner),
             (Preset::CertManager, _) => dns(owner, Some("TXT")),
@@ -44,6 +45,18 @@ fn ipv6_cni(owner: Owner) -> Vec<Value> {
         allow(
             "ec2",
             "AssignIpv6Addresses DescribeInstances DescribeInstanceTypes DescribeNetworkInterfaces DescribeSubnets DescribeTags",
+        ),
+        on(allow("ec2", "CreateTags"), owner.stack.arn("ec2", "network-interface/*").into()),
+    ]
+}
+
+fn cilium(owner: Owner) -> Vec<Value> {
+    vec![
+        allow(
+            "ec2",
+            "AssignPrivateIpAddresses AttachNetworkInterface CreateNetworkInterface DeleteNetworkInterface DescribeInstances \
+             DescribeInstanceTypes DescribeNetworkInterfaces DescribeRouteTables DescribeSecurityGroups DescribeSubnets \
+             DescribeTags DescribeVpcs ModifyNetworkInterfaceAttribute UnassignPrivateIpAddresses",
         ),
         on(allow("ec2", "CreateTags"), owner.stack.arn("ec2", "network-interface/*").into()),
     ]

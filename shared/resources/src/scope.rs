@@ -126,6 +126,11 @@ impl<'a> Scope<'a> {
         Ok(self.shared.scaling_groups.get_or_try_init(describe).await?)
     }
 
+    /// Whether Drover keeps objects in the cluster. Those of one that is ending go with it, or stay as they are.
+    pub fn keeps_workloads(&self) -> bool {
+        self.end.is_none() && !self.spec.is_existing()
+    }
+
     /// A client for the cluster, once it has an API.
     pub async fn kubernetes(&self) -> Result<Option<kube::Client>> {
         let connect = async || match (

@@ -5,7 +5,7 @@ use std::time::Duration;
 use drover_cloud::{Error, Result};
 use futures::FutureExt;
 
-use crate::{Kind, Live, Scope, facts::Facts, kinds};
+use crate::{Kind, Live, Scope, facts::Facts, kinds, workloads::Sources};
 
 /// The live resources of one kind.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ impl<K: Kind> Seen<K> {
             return K::observe(scope).await.map(Self::Read);
         }
         if !scope.reads_kubernetes {
-            return Ok(Self::Skipped);
+            return Ok(K::remembered(scope).map_or(Self::Skipped, Self::Read));
         }
         let read = tokio::time::timeout(Duration::from_secs(30), K::observe(scope)).await;
         Ok(read
@@ -56,6 +56,7 @@ macro_rules! world {
         #[derive(Debug, Default)]
         pub struct World {
             pub facts: Facts,
+            pub sources: Sources,
             $(pub $field: Seen<kinds::$kind>,)*
         }
 
@@ -65,9 +66,9 @@ macro_rules! world {
 
             /// Reads every kind at once.
             pub async fn observe(scope: &Scope<'_>) -> Result<Self> {
-                let (facts, $($field,)*) =
-                    futures::try_join!(Facts::gather(scope).boxed_local(), $(Seen::<kinds::$kind>::observe(scope).boxed_local(),)*)?;
-                Ok(Self { facts, $($field,)* })
+                let (facts, sources, $($field,)*) =
+                    futures::try_join!(Facts::gather(scope).boxed_local(), Sources::gather(scope).boxed_local(), $(Seen::<kinds::$kind>::observe(scope).boxed_local(),)*)?;
+                Ok(Self { facts, sources, $($field,)* })
             }
 
             pub(crate) fn each_kind(&self, visitor: &mut impl Visit) {
@@ -85,6 +86,9 @@ macro_rules! world {
 
 // The list of kinds. Plans show deletions in this order.
 world! {
+    bundles: Bundle,
+    role_annotations: RoleAnnotation,
+    account_maps: AccountMap,
     exposures: Exposure,
     balancers: Balancer,
     function_rights: FunctionRights,

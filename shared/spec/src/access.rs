@@ -13,6 +13,11 @@ section! {
         /// Others, with narrower rights.
         #[serde(default)]
         pub entries: Vec<AccessEntry>,
+        /// Accounts whose every role and user may sign in, with only the rights that your own RBAC bindings give.
+        /// A cluster that was made without any cannot have them later.
+        #[serde(default)]
+        #[schemars(with = "BTreeSet<forms::AccountId>")]
+        pub accounts: BTreeSet<String>,
     }
 }
 
@@ -76,7 +81,7 @@ section! {
         #[schemars(with = "forms::DnsLabel")]
         pub namespace: String,
         /// Grants the role through EKS Pod Identity, and installs its agent. Otherwise the role trusts the cluster's
-        /// OIDC provider, and the service account needs the annotation `eks.amazonaws.com/role-arn`.
+        /// OIDC provider, and Drover annotates the service account with it once that exists.
         #[serde(default)]
         pub pod_identity: bool,
         /// Policies for well-known controllers.
@@ -96,6 +101,7 @@ choice! {
         CertManager,
         ExternalDns,
         VpcCni,
+        Cilium,
     }
 }
 

@@ -1,6 +1,8 @@
 //! The top of a spec.
 
-use crate::{Access, Addon, ClusterRotation, ControlPlane, Iam, Network, NodeGroup, Pairs, choice, forms, section};
+use crate::{
+    Access, Addon, ClusterRotation, ControlPlane, Iam, Kubernetes, Network, NodeGroup, Pairs, choice, forms, section,
+};
 
 section! {
     /// One Kubernetes cluster on AWS.
@@ -16,6 +18,8 @@ section! {
         /// EKS add-ons. `vpc-cni`, `kube-proxy` and `coredns` are added unless `controlPlane.disableDefaultAddons` is set.
         #[serde(default)]
         pub addons: Vec<Addon>,
+        #[serde(default)]
+        pub kubernetes: Kubernetes,
         #[serde(default)]
         pub rotation: ClusterRotation,
         /// Groups of nodes. Each takes what it leaves out from `nodeDefaults`.

@@ -107,6 +107,10 @@ section! {
         /// Commands to run once the kubelet has started. Not on Bottlerocket, nor on managed Windows with EKS's image.
         #[serde(default)]
         pub post_bootstrap_commands: Vec<String>,
+        /// Has each node read a Docker `config.json` from the secret `drover-registries/<stack>/<this name>` in Secrets
+        /// Manager as it boots. Amazon Linux only.
+        #[schemars(with = "Option<forms::ClusterName>")]
+        pub registry_credentials: Option<String>,
         /// The most pods on a node. Not on managed Windows with EKS's image.
         #[schemars(range(min = 1))]
         pub max_pods_per_node: Option<u16>,

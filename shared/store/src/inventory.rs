@@ -161,4 +161,8 @@ pub struct Memory {
     pub failing: BTreeMap<String, Timestamp>,
     /// The revision that the cluster last settled on. A later step under that revision repairs drift.
     pub settled_revision: Option<String>,
+    /// The summary of each set of Kubernetes objects as it was last seen, for plans that cannot look.
+    pub bundles: BTreeMap<String, BTreeMap<String, String>>,
+    /// Likewise, the accounts in `aws-auth`.
+    pub mapped_accounts: BTreeSet<String>,
 }

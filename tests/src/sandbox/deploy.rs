@@ -1,7 +1,7 @@
 //! Lays out what `sam build` would, from the workspace's own binaries, and runs `sam deploy`.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -25,10 +25,15 @@ pub fn stage(dir: &Path) -> Result<PathBuf> {
         // Zipping and unzipping the unoptimised binary itself would take most of the start-up time.
         let bootstrap = dir.join("functions").join(&name).join("bootstrap");
         fs::create_dir_all(dir.join("functions").join(&name))?;
-        fs::write(&bootstrap, format!("#!/bin/sh\nexec '{}'\n", built.join(&name).display()))?;
+        let script =
+            format!("#!/bin/sh\nexport PATH='{}':$PATH\nexec '{}'\n", built.display(), built.join(&name).display());
+        fs::write(&bootstrap, script)?;
         fs::set_permissions(&bootstrap, fs::Permissions::from_mode(0o755))?;
     }
-    for file in ["template.yaml", "loop.asl.json"] {
+    // In place of the layer's own, which Lambda would put on the path.
+    symlink(installed("k8s/bin/helm"), built.join(format!("helm-{}", std::env::consts::ARCH)))?;
+    fs::create_dir_all(dir.join("layers/helm"))?;
+    for file in ["template.yaml", "loop.asl.json", "layers/helm/Makefile"] {
         fs::copy(repository().join(file), dir.join(file))?;
     }
     // SAM's check for a newer release has no switch, but it is skipped after a recent one.

@@ -4,3 +4,4 @@ mod demo;
 mod emulator;
 mod nodes;
 mod uploads;
+mod workloads;

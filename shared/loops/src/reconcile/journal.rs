@@ -73,6 +73,12 @@ impl<'a> Journal<'a> {
             memory.failing.entry(step.address.clone()).or_insert(now);
         }
         memory.addons_chosen_for.clone_from(&plan.addons_chosen_for);
+        if plan.bundles.is_some() || self.end.is_some() {
+            memory.bundles = plan.bundles.clone().unwrap_or_default();
+        }
+        if plan.mapped_accounts.is_some() || self.end.is_some() {
+            memory.mapped_accounts = plan.mapped_accounts.clone().unwrap_or_default();
+        }
 
         self.inventory.resources = plan.steps.iter().map(|step| self.progress(step, now)).collect();
         self.inventory.state = self.state(plan);

@@ -59,6 +59,9 @@ impl Pass for Reconcile {
         if after.reachable && (news || (plan.needs_rotation && after.resources != before.resources)) {
             context.wake(Loop::Rotate, cluster).await?;
         }
+        if plan.needs_rendering {
+            context.wake(Loop::Render, cluster).await?;
+        }
         Ok(match after.state {
             State::Working if journal.is_waiting_on_aws(&plan) => Next::Wait(WHILE_AWS_WORKS),
             State::Working => Next::Wait(WHILE_NODES_MOVE),

@@ -31,7 +31,7 @@ pub fn want(planner: &mut Planner, cluster: &Ref) -> Option<Ref> {
         audiences: spec.iam.oidc_audiences.iter().cloned().chain(["sts.amazonaws.com".into()]).collect(),
     };
     let provider = spec.iam.with_oidc.then(|| planner.want(Want::new(spec.name(), provider)));
-    for account in &spec.iam.service_accounts {
+    for account in spec.all_service_accounts() {
         let (namespace, name) = (account.namespace.clone(), account.name.clone());
         let through = provider.as_ref().filter(|_| !account.pod_identity);
         let role = want_account_role(

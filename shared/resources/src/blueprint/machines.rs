@@ -92,10 +92,12 @@ impl<'a> Machines<'a> {
                 None
             })
         });
-        let user_data = boot::user_data(spec.name(), &endpoints, group).unwrap_or_else(|reason| {
-            gate = Gate::Blocked(reason);
-            None
-        });
+        let user_data =
+            boot::user_data(spec.name(), &endpoints, &boot::registry::with_credentials(planner.owner(), group))
+                .unwrap_or_else(|reason| {
+                    gate = Gate::Blocked(reason);
+                    None
+                });
 
         let subnets = self.network.group_subnets(group);
         let template = LaunchTemplate::new(Content {
@@ -131,7 +133,7 @@ impl<'a> Machines<'a> {
         let sort = format!("nodes{}{}", if plain { "-asg" } else { "" }, if windows { "-windows" } else { "" });
         let name = match &group.role_arn {
             Some(arn) => format!("{sort}/role/{}", crate::kinds::iam::name(arn)),
-            None if group.iam.is_empty() => sort,
+            None if group.iam.is_empty() && group.registry_credentials.is_none() => sort,
             None => format!("{sort}/{}", group.name),
         };
         let identity = self.identities.entry(name.clone()).or_insert_with(|| {
@@ -139,6 +141,7 @@ impl<'a> Machines<'a> {
                 let service =
                     if owner.stack.partition == "aws-cn" { "ec2.amazonaws.com.cn" } else { "ec2.amazonaws.com" };
                 let mut role = Role::new(owner, Policy::trusting_service(service, &["sts:AssumeRole"]), &group.iam);
+                role.inline.extend(boot::registry::policy(owner, group).map(|policy| ("registries".into(), policy)));
                 role.attach(owner, "AmazonEKSWorkerNodePolicy");
                 role.attach(owner, "AmazonEC2ContainerRegistryReadOnly");
                 planner.want(Want::new(&name, role)).id

@@ -9,6 +9,7 @@ mod fleets;
 mod machines;
 pub(crate) mod network;
 mod vpc;
+pub(crate) mod workloads;
 
 use std::collections::BTreeMap;
 
@@ -59,8 +60,11 @@ fn tend(planner: &mut Planner) {
     let network = network::want(planner);
     let cluster = control_plane::want(planner, &network);
     let provider = access::want(planner, &cluster);
-    let addons = addons::want(planner, provider.as_ref());
+    let mut addons = addons::want(planner, provider.as_ref());
+    let early = workloads::want_early(planner);
+    addons.before_nodes.extend(early.before_nodes.clone());
     let nodes_are_level = fleets::want(planner, &network, &cluster, &addons);
+    workloads::want_rest(planner, early);
     control_plane::pace_upgrade(planner, &cluster, addons.are_level, nodes_are_level);
 }
 

@@ -2,6 +2,7 @@
 
 mod amazon_linux;
 mod bottlerocket;
+pub mod registry;
 #[cfg(test)]
 mod tests;
 mod windows;

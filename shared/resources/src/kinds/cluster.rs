@@ -279,8 +279,13 @@ impl Kind for Cluster {
             .set_subnet_ids(listed(self.subnets.clone()))
             .set_security_group_ids(listed(self.security_groups.clone()));
         let network = sdk::KubernetesNetworkConfigRequest::builder().ip_family(self.ip_family.as_str().into());
-        // All access, ours included, is by entries that the plan shows.
-        let access = sdk::CreateAccessConfigRequest::builder().authentication_mode(sdk::AuthenticationMode::Api);
+        // Access is by entries that the plan shows. Only whole accounts need `aws-auth`, which cannot be turned on later.
+        let mode = if scope.spec.access.accounts.is_empty() {
+            sdk::AuthenticationMode::Api
+        } else {
+            sdk::AuthenticationMode::ApiAndConfigMap
+        };
+        let access = sdk::CreateAccessConfigRequest::builder().authentication_mode(mode);
         (scope.aws.eks().create_cluster().name(name).version(self.version.to_string()).role_arn(&self.role))
             .resources_vpc_config(vpc.build())
             .kubernetes_network_config(network.set_service_ipv4_cidr(self.service_cidr.clone()).build())

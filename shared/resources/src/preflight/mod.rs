@@ -5,6 +5,7 @@ mod machines;
 mod placement;
 mod rights;
 mod versions;
+mod workloads;
 
 use drover_cloud::Result;
 use drover_spec::{Problem, Spec};
@@ -22,7 +23,7 @@ pub async fn preflight(scope: &Scope<'_>, world: &World, in_force: Option<&Spec>
         Box::pin(placement::check(scope, world)),
         Box::pin(machines::check(scope, world)),
     )?;
-    Ok([rights::check(scope, world), versions, placement, machines].concat())
+    Ok([rights::check(scope, world), workloads::check(scope, world), versions, placement, machines].concat())
 }
 
 /// What can be refused without reading anything: a spec meant for another stack.

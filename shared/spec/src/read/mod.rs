@@ -9,6 +9,7 @@ use itertools::Itertools;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
+pub(crate) use self::shape::nearest;
 use self::{shape::Shaper, tree::Node};
 use crate::{Position, Problem, Spec, existing, rules, schema};
 

@@ -12,6 +12,9 @@ use super::{
 };
 use crate::{Problem, forms::EXPECTS, schema::REFUSED};
 
+/// Bounds the memory that the positions under a long key can take.
+const MAX_PATH: usize = 256;
+
 #[derive(Default)]
 pub struct Shaper {
     pub problems: Vec<Problem>,
@@ -32,7 +35,10 @@ impl Shaper {
         }
         let wanted = schema["type"].as_str().or_else(|| schema["type"][0].as_str());
         let shaped = match (wanted, &node.content) {
-            (None, _) => Ok(node.to_json()),
+            (None, _) => {
+                self.note_positions(node, path);
+                Ok(node.to_json())
+            }
             (Some("object"), Content::Map(entries)) => return Some(self.mapping(entries, schema, path)),
             (Some("array"), Content::List(items)) => return Some(self.list(items, schema, path)),
             (Some("string"), Content::Scalar { text, .. }) => self.text(text, schema),
@@ -41,6 +47,21 @@ impl Shaper {
             (Some(wanted), found) => Err(format!("expected {}, found {}", noun(wanted), describe(found))),
         };
         shaped.map_err(|message| self.problems.push(Problem::new(path, message))).ok()
+    }
+
+    /// Lets a problem inside a value that has no schema point at its own line.
+    fn note_positions(&mut self, node: &Node, path: &str) {
+        self.positions.0.insert(path.into(), node.at);
+        match &node.content {
+            _ if path.len() > MAX_PATH => {}
+            Content::List(items) => {
+                (0..).zip(items).for_each(|(index, it)| self.note_positions(it, &format!("{path}[{index}]")))
+            }
+            Content::Map(entries) => {
+                entries.iter().for_each(|(key, it)| self.note_positions(it, &format!("{path}.{key}")))
+            }
+            _ => {}
+        }
     }
 
     fn mapping(&mut self, entries: &[(String, Node)], schema: &Value, path: &str) -> Value {
@@ -138,7 +159,7 @@ fn words(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
-fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let key = key.to_lowercase();
     (known.map(|name| (strsim::jaro_winkler(&key, &name.to_lowercase()), name)))
         .filter(|(likeness, _)| *likeness > 0.7)

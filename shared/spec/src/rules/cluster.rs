@@ -128,7 +128,7 @@ fn access(spec: &Spec, findings: &mut Findings) {
         );
     }
     let accounts = &spec.iam.service_accounts;
-    let needs_oidc = accounts.iter().any(|account| !account.pod_identity)
+    let needs_oidc = spec.all_service_accounts().iter().any(|account| !account.pod_identity)
         || spec
             .all_addons()
             .iter()

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod groups;
+mod kubernetes;
 mod names;
 
 use std::{collections::HashSet, hash::Hash};
@@ -20,6 +21,7 @@ pub fn check(spec: &Spec) -> Vec<Problem> {
     );
     if !spec.is_existing() {
         cluster::check(spec, &mut findings);
+        kubernetes::check(spec, &mut findings);
     }
     groups::check(spec, &mut findings);
     findings.0

@@ -1,0 +1,4 @@
+greeting: hello
+banner: true
+serviceAccount:
+  name: shop
