@@ -17,6 +17,8 @@ const MOST_FINISHED_REPORTS: usize = 200;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Roster {
+    /// Why the last pass could not do what it planned.
+    pub failure: Option<String>,
     pub groups: BTreeMap<String, GroupStatus>,
 }
 
@@ -99,7 +101,7 @@ impl Roster {
             nodes.sort_by(|a, b| (a.launched, &a.instance).cmp(&(b.launched, &b.instance)));
             (group.name.clone(), GroupStatus { size: group.target(), stall: plan.stall.clone(), image: None, nodes })
         };
-        Self { groups: groups.iter().zip(plans).map(status).collect() }
+        Self { failure: None, groups: groups.iter().zip(plans).map(status).collect() }
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &NodeStatus> {
@@ -119,7 +121,7 @@ impl Roster {
             Some(Wait::Blocked(why)) => Some(format!("node `{}`: {why}", node.node.as_ref().unwrap_or(&node.instance))),
             _ => None,
         });
-        stalls.chain(blocked).collect()
+        self.failure.iter().cloned().chain(stalls).chain(blocked).collect()
     }
 
     pub fn overdue(&self, now: Timestamp) -> impl Iterator<Item = &NodeStatus> {

@@ -4,7 +4,7 @@ mod act;
 
 use std::time::{Duration, Instant};
 
-use drover_cloud::Result;
+use drover_cloud::{Class, Error, Result};
 use drover_nodes::{
     Ledger,
     capacity::Capacity,
@@ -64,11 +64,15 @@ impl Pass for Rotate {
             roster.keep_images(&before);
         }
         context.count(Metric::OverdueNodes, cluster, roster.overdue(seen.scene.now).count());
-        context.count(Metric::Blocked, cluster, if pace == Pace::Idle { roster.blockers().len() } else { 0 });
+        roster.failure = outcome.as_ref().err().filter(|it| it.class == Class::Permanent).map(ToString::to_string);
+        let is_stuck = pace == Pace::Idle || roster.failure.is_some();
+        let struggling = plans.iter().filter(|plan| plan.struggles).count();
+        context.count(Metric::Blocked, cluster, if is_stuck { roster.blockers().len() } else { struggling });
         if roster != before {
             store.update(&Roster::key(cluster), |stored: &mut Roster| stored.clone_from(&roster)).await?;
         }
-        let has_marks = outcome?;
+        // Auto Scaling also refuses this way when an autoscaler has just moved the group, so it is worth another try.
+        let has_marks = outcome.map_err(|it| if it.is("ValidationError") { Error::passing(it.message) } else { it })?;
 
         Ok(match pace {
             // Polling a large cluster takes no more than a third of the time.

@@ -65,7 +65,7 @@ impl<'a> Judge<'a> {
             (self.repairs && is_broken(self.group, machine, self.now)).then(|| due(Reason::Unready, false)),
             machine.requested.then(|| due(Reason::Requested, false)),
             self.maintenance(machine),
-            self.group.current().is_none().then(|| due(Reason::Removed, true)),
+            self.group.current().is_none().then(|| due(Reason::Removed, false)),
             machine.outdated.then(|| due(Reason::Outdated, true)),
             (advised && !self.aws_replaces(machine)).then(|| due(Reason::Rebalance, false)),
         ];

@@ -21,6 +21,8 @@ pub struct Plan {
     pub waiting: BTreeMap<String, (Reason, Wait)>,
     /// Why replacements are not arriving.
     pub stall: Option<String>,
+    /// No replacement has turned Ready in time, although the latest attempt may yet.
+    pub struggles: bool,
     /// Until when rebalance advice is ignored. It must be kept for the next pass.
     pub damped_until: Option<Timestamp>,
     pub pace: Pace,

@@ -317,8 +317,7 @@ impl<'a> Planner<'a> {
     /// Adds one machine until a replacement has turned Ready, then enough to boot a wave while another drains.
     fn surge(&mut self, left: &[Wait]) {
         let Some(current) = self.group.current() else { return };
-        let proves = |it: &Machine| self.group.is_replacement(it) && it.is_ready() && !it.outdated;
-        let limit = if self.group.machines.iter().any(proves) { 2 * self.budget } else { 1 };
+        let limit = if self.group.is_proven() { 2 * self.budget } else { 1 };
         let mut wanted = (self.marked + count(left)).min(limit).max(self.marked);
 
         // Auto Scaling launches into the emptiest zone, so a few more reach the zone that a pod's volume is in.
@@ -340,8 +339,11 @@ impl<'a> Planner<'a> {
         let is_searching = !left.is_empty() && self.spare() < self.extra() - self.marked;
         self.plan.stall = (replacement || is_searching).then(|| self.stall()).flatten();
 
+        let is_late = |since| self.now.duration_since(since) >= self.group.policy.ready_timeout.0;
+        self.plan.struggles = is_searching && !self.group.is_proven() && self.group.since.is_some_and(is_late);
+
         let has_changed = !self.plan.resize.is_empty() || !self.plan.withdraw.is_empty();
-        let pace = if has_changed || (is_searching && self.plan.stall.is_none()) {
+        let pace = if has_changed || (is_searching && self.plan.stall.is_none() && !self.plan.struggles) {
             Pace::Moving
         } else if self.marked > 0 || budget || self.lingers() || (replacement && self.plan.stall.is_none()) {
             Pace::Watching

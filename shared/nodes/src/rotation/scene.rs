@@ -130,6 +130,11 @@ impl Group {
         self.since.is_some_and(|since| machine.launched >= since)
     }
 
+    /// Whether a replacement like the next has turned Ready in this round.
+    pub fn is_proven(&self) -> bool {
+        self.machines.iter().any(|it| self.is_replacement(it) && it.is_ready() && !it.outdated)
+    }
+
     /// Whether the machine fills its place in the group. A replacement must be Ready to. One that was broken before
     /// we began does too, or it would hold up the rotation that might cure it.
     pub fn stands(&self, machine: &Machine) -> bool {

@@ -2,4 +2,5 @@ mod events;
 mod placement;
 mod properties;
 mod rotation;
+mod settings;
 mod world;

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use drover_nodes::{
     Reason,
     event::Signal,
-    rotation::{Hold, Machine, Plan, Resize},
+    rotation::{Hold, Machine, Pace, Plan, Resize},
 };
 use jiff::tz::TimeZone;
 use serde_json::json;
@@ -98,7 +98,12 @@ fn a_bad_image_stops_the_rotation_and_its_cure_resumes_it() {
     assert_eq!((world.serving(), world.launches, world.marked.len()), (8, 1, 0));
     assert!(world.plans[0].stall.as_ref().unwrap().ends_with("has not joined the cluster"));
 
-    world.run_checking(DAY, |world| assert!(world.serving() == 8 && world.group().desired() <= 9));
+    world.run_checking(DAY, |world| {
+        assert!(world.serving() == 8 && world.group().desired() <= 9);
+        let plan = &world.plans[0];
+        assert!(plan.acts() || plan.pace != Pace::Moving, "a group that cannot launch is polled fast");
+    });
+    assert!(world.launches > 2);
     world.bad_image = false;
     world.outdate();
     world.run_checking(HOUR, |world| assert!(world.serving() >= 8));

@@ -4,6 +4,7 @@ mod events;
 mod hooks;
 mod replacement;
 mod rotation;
+mod target_group;
 
 use std::ops::Deref;
 

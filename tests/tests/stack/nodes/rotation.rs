@@ -1,17 +1,16 @@
-use aws_sdk_elasticloadbalancingv2::types::{
-    Action, ActionTypeEnum, ProtocolEnum, TargetDescription, TargetGroupAttribute, TargetTypeEnum,
-};
 use drover_drain::names::{DUE_TAINT, EXCLUDE_FROM_LOAD_BALANCERS, SCALE_DOWN_DISABLED};
 use drover_nodes::{Ledger, status::Phase};
-use drover_tests::kubernetes::Workload;
-use drover_tests::sandbox::{Fault, Machine};
+use drover_tests::kubernetes::{Workload, is_serving};
+use drover_tests::sandbox::Fault;
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::rbac::v1::ClusterRole;
+use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::{Scene, assert_lossless, is_cordoned, is_marked};
+use super::target_group::TargetGroup;
+use super::{NAMESPACE, Scene, assert_lossless, is_cordoned, is_marked};
 
 const PAST_ITS_LIMIT: SignedDuration = SignedDuration::from_hours(8 * 24);
 
@@ -140,9 +139,28 @@ async fn what_stops_a_rotation_is_named_and_leaves_the_old_nodes_serving() {
     scene.until("the surge to be given back", async || scene.size(fleet).await.0 == 2).await;
 
     // A load balancer keeps the drained node from being terminated, which leaves time to pause.
-    let target_group = TargetGroup::with(&scene, &old[1]).await;
+    let by_instance = TargetGroup::create(&scene, "instance").await;
+    by_instance.register(&old[1].id).await;
+    let (by_address, slow) = (TargetGroup::create(&scene, "ip").await, Workload::deployment("slow", 1));
+    let pods = Api::<Pod>::namespaced(scene.kube.clone(), NAMESPACE);
+    let address = |pod: Pod| pod.status.unwrap().pod_ip.unwrap();
+    let first = slow.ready(&scene.kube, NAMESPACE).await.remove(0);
+    by_address.register(&address(first.clone())).await;
     scene.fail_launches(None).await;
     scene.drover(&["rotate", &scene.name, "--node", &old[1].node]).await;
+
+    // The pod stays until its successor is a healthy target.
+    let successor = async || {
+        let all = pods.list(&ListParams::default().labels("app=slow")).await.unwrap();
+        all.into_iter().find(|pod| pod.uid() != first.uid() && is_serving(pod))
+    };
+    let successor = scene.eventually("the successor", successor).await;
+    let asked = async || scene.sandbox.calls().await.iter().filter(|it| it.action == "DescribeTargetHealth").count();
+    let before = asked().await;
+    scene.until("the drain to ask again", async || asked().await > before + 2).await;
+    assert!(is_serving(&pods.get(&first.name_any()).await.unwrap()));
+    by_address.register(&address(successor)).await;
+
     let deregistering = async || {
         scene.drains().await.reports.iter().any(|it| it.state.to_string() == "it is still a load balancer target")
     };
@@ -156,42 +174,9 @@ async fn what_stops_a_rotation_is_named_and_leaves_the_old_nodes_serving() {
         .until("the drain to resume", async || scene.roster().await.nodes().any(|it| it.phase == Phase::Draining))
         .await;
     assert!(scene.machine(&old[1].id).await.in_service());
-    target_group.deregister().await;
+    by_instance.deregister(&old[1].id).await;
     scene.terminated(&old[1].id).await;
     scene.nodes(2).await;
     assert!(scene.machine(&old[0].id).await.in_service());
     assert_lossless(&observer.recovered().await);
-}
-
-/// A load balancer's target group with one instance in it.
-struct TargetGroup {
-    client: aws_sdk_elasticloadbalancingv2::Client,
-    arn: String,
-    target: TargetDescription,
-}
-
-impl TargetGroup {
-    async fn with(scene: &Scene, machine: &Machine) -> Self {
-        let client = aws_sdk_elasticloadbalancingv2::Client::new(&scene.aws);
-        let group = client.create_target_group().name(&scene.name).vpc_id("vpc-0a1b2c3d4e5f60718");
-        let group = group.protocol(ProtocolEnum::Http).port(30080).target_type(TargetTypeEnum::Instance);
-        let arn = group.send().await.unwrap().target_groups()[0].target_group_arn.clone().unwrap();
-        let delay = TargetGroupAttribute::builder().key("deregistration_delay.timeout_seconds").value("2").build();
-        client.modify_target_group_attributes().target_group_arn(&arn).attributes(delay).send().await.unwrap();
-
-        let balancer = client.create_load_balancer().name(&scene.name);
-        let balancer = balancer.subnets("subnet-0a1b2c3d4e5f60721").subnets("subnet-0a1b2c3d4e5f60722");
-        let balancer = balancer.send().await.unwrap().load_balancers()[0].load_balancer_arn.clone();
-        let forward = Action::builder().r#type(ActionTypeEnum::Forward).target_group_arn(&arn).build();
-        let listener = client.create_listener().set_load_balancer_arn(balancer).protocol(ProtocolEnum::Http).port(80);
-        listener.default_actions(forward).send().await.unwrap();
-
-        let target = TargetDescription::builder().id(&machine.id).build();
-        client.register_targets().target_group_arn(&arn).targets(target.clone()).send().await.unwrap();
-        Self { client, arn, target }
-    }
-
-    async fn deregister(self) {
-        self.client.deregister_targets().target_group_arn(self.arn).targets(self.target).send().await.unwrap();
-    }
 }
