@@ -147,9 +147,15 @@ impl<'a> Journal<'a> {
             Action::Keep if step.gate == Gate::Underway("creating".into()) => Stage::Creating,
             Action::Update | Action::Keep => Stage::Updating,
         };
+        let waited = || {
+            let earlier =
+                self.inventory.resources.iter().find(|it| it.address == step.address && it.stage == Stage::Waiting);
+            earlier.filter(|_| self.inventory.memory.failing.contains_key(&step.address))
+        };
         let (stage, detail) = match (&step.gate, self.failures.get(&step.address)) {
             (Gate::Open, _) if step.action == Action::Keep => (Stage::Ready, None),
-            (Gate::Open, None) => (active, None),
+            // A step that is about to be tried again keeps its reason, so that status does not flicker.
+            (Gate::Open, None) => waited().map_or((active, None), |earlier| (earlier.stage, earlier.detail.clone())),
             (Gate::Open, Some(error)) if error.class == Class::Passing => retried(PATIENCE, error.to_string()),
             (Gate::Open, Some(error)) if Step::may_be_lag(error) => retried(LAG, error.to_string()),
             (Gate::Open, Some(error)) => (Stage::Blocked, Some(error.to_string())),
