@@ -130,7 +130,17 @@ async fn start_api(programs: &mut Programs, token_webhook: Option<&Path>) -> Res
 
     let token = uuid::Uuid::new_v4().simple().to_string();
     fs::write(format!("{dir}/tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+    // No pod runs here, so a call to a webhook or an extension API would reach whatever else has its Service's address.
+    let dead_end =
+        json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": "/dev/null/no-pod-runs-here"}}});
+    let egress = json!({
+        "apiVersion": "apiserver.k8s.io/v1beta1",
+        "kind": "EgressSelectorConfiguration",
+        "egressSelections": [{"name": "cluster", "connection": dead_end}],
+    });
+    fs::write(format!("{dir}/egress.json"), egress.to_string())?;
     let mut flags = vec![
+        format!("--egress-selector-config-file={dir}/egress.json"),
         format!("--etcd-servers={etcd}"),
         format!("--secure-port={api_port}"),
         format!("--cert-dir={dir}/certs"),

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_store::State;
-use drover_tests::sandbox::{Cluster, Sandbox, repository};
+use drover_tests::{
+    kubernetes::ControlPlane,
+    sandbox::{Cluster, Sandbox, repository},
+};
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tokio::{
@@ -270,6 +273,33 @@ async fn assert_nodes_read_their_own_credentials(cluster: &Cluster<'_>, role: &s
         script.contains("get-secret-value --region us-east-1 --secret-id drover-registries/drover/hub "),
         "{script}"
     );
+}
+
+#[tokio::test]
+async fn a_charts_webhook_cannot_lead_the_sandbox_to_another_address() {
+    let (plane, listener) = (ControlPlane::temporary().await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let api = Kubernetes(plane.access.client().await.unwrap());
+    let service =
+        json!({ "metadata": { "name": "hook" }, "spec": { "type": "ExternalName", "externalName": "127.0.0.1" } });
+    api.send("POST", "/api/v1/namespaces/default/services", service).await;
+    let port = listener.local_addr().unwrap().port();
+    let webhook = json!({
+        "name": "hook.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 1,
+        "clientConfig": { "service": { "namespace": "default", "name": "hook", "port": port } },
+        "rules": [{ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"] }],
+    });
+    let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    api.send("POST", path, json!({ "metadata": { "name": "hook" }, "webhooks": [webhook] })).await;
+
+    let secret = json!({ "metadata": { "generateName": "probe-" } }).to_string().into_bytes();
+    let refusal = drover_tests::kubernetes::eventually("the webhook to be called", || async {
+        let request =
+            http::Request::post("/api/v1/namespaces/default/secrets").header("content-type", "application/json");
+        api.0.request_text(request.body(secret.clone()).unwrap()).await.err()
+    });
+
+    let refusal = refusal.await.to_string();
+    assert!(refusal.contains("no-pod-runs-here"), "{refusal}");
 }
 
 #[tokio::test]
