@@ -46,7 +46,17 @@ Parameters:
     Type: String
     Default: ""
     Description: ARN of an SNS topic for alarms.
+  OutcomeTopic:
+    Type: String
+    Default: ""
+    Description: ARN of an SNS topic in this region for outcomes, such as a refused spec or a drained node.
+  CreateDashboard:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: Whether to make a CloudWatch dashboard.
   Architecture:
+    Description: The processor that the functions were built for.
     Type: String
     Default: x86_64
     AllowedValues: [x86_64, arm64]
@@ -64,6 +74,8 @@ Conditions:
   HasAdoptableClusters: !Not [!Equals [!Join ["", !Ref AdoptableClusters], ""]]
   InVpc: !Not [!Equals [!Ref FunctionSecurityGroup, ""]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopic, ""]]
+  HasOutcomeTopic: !Not [!Equals [!Ref OutcomeTopic, ""]]
+  HasDashboard: !Equals [!Ref CreateDashboard, "true"]
 
 Globals:
   Function:
@@ -471,6 +483,11 @@ Resources:
               - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-rotate
               - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-drain
               - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-render
+          - Effect: Allow
+            Action: events:PutEvents
+            Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
+            Condition:
+              StringEquals: { events:source: drover }
           - Effect: Allow
             Action: eks:DescribeCluster
             Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/*
@@ -993,7 +1010,8 @@ Resources:
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: An event could not be handled. Read the dead-letter queue, then run `drover status`.
+      AlarmDescription: !Sub >-
+        An event could not be handled. Run `aws sqs receive-message --queue-url ${DeadLetters}` to read it.
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
       Dimensions: [{ Name: QueueName, Value: !GetAtt DeadLetters.QueueName }]
@@ -1008,7 +1026,8 @@ Resources:
   OverdueNodeAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A node is past its lifetime. Run `drover status` to see what blocks it.
+      AlarmDescription: !Sub >-
+        A node is past its lifetime. Run `drover status --stack ${AWS::StackName}` to see what blocks it.
       Namespace: Drover
       MetricName: OverdueNodes
       Dimensions: [{ Name: Stack, Value: !Ref AWS::StackName }]
@@ -1023,7 +1042,9 @@ Resources:
   MissedDeadlineAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A pod was still running when its machine's time was up. Run `drover status` for the report.
+      AlarmDescription: !Sub >-
+        A pod was still running when its machine's time was up. Run
+        `drover status CLUSTER --stack ${AWS::StackName}` for the report.
       Namespace: Drover
       MetricName: MissedDeadlines
       Dimensions: [{ Name: Stack, Value: !Ref AWS::StackName }]
@@ -1038,7 +1059,9 @@ Resources:
   BlockedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A cluster cannot reach its spec, or a drain cannot finish. Run `drover status` to see why.
+      AlarmDescription: !Sub >-
+        A cluster cannot reach its spec, or a drain cannot finish. Run `drover status --stack ${AWS::StackName}`
+        to see why.
       Namespace: Drover
       MetricName: Blocked
       Dimensions: [{ Name: Stack, Value: !Ref AWS::StackName }]
@@ -1049,6 +1072,192 @@ Resources:
       ComparisonOperator: GreaterThanThreshold
       TreatMissingData: notBreaching
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  UnreachableApiAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        A cluster's API does not answer Drover, so its nodes would not be drained. Run
+        `aws logs tail ${Logs} --since 1h --filter-pattern ERROR` to see which, and why.
+      Namespace: Drover
+      MetricName: Unreachable
+      Dimensions: [{ Name: Stack, Value: !Ref AWS::StackName }]
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 1
+      Threshold: 9
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  StuckLoopAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        A cluster has been waiting on AWS for three hours. Run `drover status --stack ${AWS::StackName}`
+        to see for what.
+      Namespace: Drover
+      MetricName: WaitingOnAws
+      Dimensions: [{ Name: Stack, Value: !Ref AWS::StackName }]
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 12
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  ReconcileFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        The reconcile loop failed, and its retries did not help. Run
+        `aws logs tail ${Logs} --since 1h --filter-pattern ERROR` to see why.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions: [{ Name: StateMachineArn, Value: !Ref ReconcileLoop }]
+      Statistic: Sum
+      Period: 1800
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  RotateFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        The rotate loop failed, and its retries did not help. Run
+        `aws logs tail ${Logs} --since 1h --filter-pattern ERROR` to see why.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions: [{ Name: StateMachineArn, Value: !Ref RotateLoop }]
+      Statistic: Sum
+      Period: 1800
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  DrainFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        The drain loop failed, and its retries did not help. Run
+        `aws logs tail ${Logs} --since 1h --filter-pattern ERROR` to see why.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions: [{ Name: StateMachineArn, Value: !Ref DrainLoop }]
+      Statistic: Sum
+      Period: 1800
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  RenderFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        The render loop failed, and its retries did not help. Run
+        `aws logs tail ${Logs} --since 1h --filter-pattern ERROR` to see why.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions: [{ Name: StateMachineArn, Value: !Ref RenderLoop }]
+      Statistic: Sum
+      Period: 1800
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopic], !Ref AWS::NoValue]
+
+  # ---- Outcomes and the dashboard ------------------------------------------------------------------------------------
+
+  Outcomes:
+    Type: AWS::Events::Rule
+    Condition: HasOutcomeTopic
+    Properties:
+      Description: Sends what became of uploads, clusters and drains to the outcome topic
+      EventPattern:
+        source: [drover]
+        detail:
+          stack: [!Ref AWS::StackName]
+      Targets:
+        - Id: topic
+          Arn: !Ref OutcomeTopic
+          RoleArn: !GetAtt OutcomesRole.Arn
+
+  # With a role, the topic's own policy needs no change.
+  OutcomesRole:
+    Type: AWS::IAM::Role
+    Condition: HasOutcomeTopic
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{ Effect: Allow, Principal: { Service: events.amazonaws.com }, Action: "sts:AssumeRole" }]
+      Policies:
+        - PolicyName: publish
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement: [{ Effect: Allow, Action: "sns:Publish", Resource: !Ref OutcomeTopic }]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Condition: HasDashboard
+    Properties:
+      # All regions share one list of dashboards.
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {"start": "-P1D", "widgets": [
+          {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "Alarms", "alarms": [
+            "${DeadLettersAlarm.Arn}", "${OverdueNodeAlarm.Arn}", "${MissedDeadlineAlarm.Arn}",
+            "${BlockedAlarm.Arn}", "${UnreachableApiAlarm.Arn}", "${StuckLoopAlarm.Arn}",
+            "${ReconcileFailedAlarm.Arn}", "${RotateFailedAlarm.Arn}", "${DrainFailedAlarm.Arn}",
+            "${RenderFailedAlarm.Arn}"]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Drains", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["Drover", "DrainedNodes", "Stack", "${AWS::StackName}"],
+              ["Drover", "MissedDeadlines", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Needs a person", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+              ["Drover", "Blocked", "Stack", "${AWS::StackName}"],
+              ["Drover", "OverdueNodes", "Stack", "${AWS::StackName}"],
+              ["Drover", "Unreachable", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Oldest unhandled notice (s)", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+              ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${Notices.QueueName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Invocations", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["AWS/Lambda", "Invocations", "FunctionName", "${Intake}", {"label": "intake"}],
+              ["AWS/Lambda", "Invocations", "FunctionName", "${Reconcile}", {"label": "reconcile"}],
+              ["AWS/Lambda", "Invocations", "FunctionName", "${Rotate}", {"label": "rotate"}],
+              ["AWS/Lambda", "Invocations", "FunctionName", "${Notice}", {"label": "notice"}],
+              ["AWS/Lambda", "Invocations", "FunctionName", "${Drain}", {"label": "drain"}],
+              ["AWS/Lambda", "Invocations", "FunctionName", "${Render}", {"label": "render"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Errors", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["AWS/Lambda", "Errors", "FunctionName", "${Intake}", {"label": "intake"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Reconcile}", {"label": "reconcile"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Rotate}", {"label": "rotate"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Notice}", {"label": "notice"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Drain}", {"label": "drain"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Render}", {"label": "render"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Throttles", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["AWS/Lambda", "Throttles", "FunctionName", "${Intake}", {"label": "intake"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${Reconcile}", {"label": "reconcile"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${Rotate}", {"label": "rotate"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${Notice}", {"label": "notice"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${Drain}", {"label": "drain"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${Render}", {"label": "render"}]]}},
+          {"type": "log", "width": 24, "height": 8, "properties": {
+            "title": "Warnings and errors", "region": "${AWS::Region}", "view": "table",
+            "query": "SOURCE '${Logs}' | filter level in ['WARN', 'ERROR'] | fields @timestamp, coalesce(cluster, span.cluster) as name, message, error | sort @timestamp desc | limit 50"}}
+        ]}
 
 Outputs:
   SpecBucket:

@@ -211,6 +211,12 @@ def _ssm(action: str, request: Json) -> Iterator[Need]:
             yield Need(f"ssm:{action}", f"arn:aws:ssm:{REGION}::parameter{name}")
 
 
+def _events(action: str, request: Json) -> Iterator[Need]:
+    for entry in request["Entries"] if action == "PutEvents" else []:
+        bus = arn("events", f"event-bus/{entry.get('EventBusName', 'default')}")
+        yield Need("events:PutEvents", bus, {"events:source": entry["Source"]})
+
+
 def _load_balancing(action: str, request: Json) -> Iterator[Need]:
     target = request.get("TargetGroupArn") or request.get("LoadBalancerArn") or "*"
     yield Need(f"elasticloadbalancing:{action}", "*" if action.startswith("Describe") else target)
@@ -221,6 +227,7 @@ _SERVICES: dict[str, Callable[[str, Json], Iterator[Need]]] = {
     "ec2": _ec2,
     "eks": _eks,
     "elasticloadbalancing": _load_balancing,
+    "events": _events,
     "iam": _iam,
     "kms": _kms,
     "ssm": _ssm,

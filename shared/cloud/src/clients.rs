@@ -27,6 +27,7 @@ clients! {
     ec2: aws_sdk_ec2,
     eks: aws_sdk_eks,
     elb: aws_sdk_elasticloadbalancingv2,
+    events: aws_sdk_eventbridge,
     iam: aws_sdk_iam,
     kms: aws_sdk_kms,
     logs: aws_sdk_cloudwatchlogs,

@@ -62,6 +62,12 @@ impl Error {
         self.is(code) && self.message.contains(words)
     }
 
+    /// Whether Kubernetes gave no answer, failed, or turned the caller away.
+    pub fn is_api_out_of_reach(&self) -> bool {
+        let turned_away = |code: &str| matches!(code, "401" | "403") || code.starts_with('5');
+        self.message.starts_with("Kubernetes: ") && self.code.as_deref().is_none_or(turned_away)
+    }
+
     /// Whether the service answered that the thing does not exist. A denied or failed read never counts.
     pub fn is_not_found(&self) -> bool {
         let by_code = |code: &str| code.contains("NotFound") || matches!(code, "NoSuchEntity" | "NoSuchKey" | "404");

@@ -9,6 +9,7 @@ pub mod intake;
 pub mod lambda;
 mod metrics;
 pub mod notice;
+mod outcomes;
 pub mod reconcile;
 pub mod render;
 pub mod review;
@@ -17,4 +18,5 @@ mod skeleton;
 
 pub use context::Context;
 pub use metrics::Metric;
+pub use outcomes::Outcome;
 pub use skeleton::{Loop, Next, Pass, Turn};

@@ -1,16 +1,22 @@
 //! The metrics behind the stack's alarms, in CloudWatch's embedded format.
 
+use drover_cloud::Error;
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::Context;
 
-/// The alarms in template.yaml name these.
+/// The alarms and the dashboard in template.yaml name these.
 #[derive(Clone, Copy, Debug)]
 pub enum Metric {
     Blocked,
+    DrainedNodes,
     MissedDeadlines,
     OverdueNodes,
+    /// Passes that failed because Kubernetes did not answer them, or did not let them in.
+    Unreachable,
+    /// Passes that ended with AWS still at work.
+    WaitingOnAws,
 }
 
 impl Context {
@@ -24,5 +30,11 @@ impl Context {
             json!({ "Namespace": "Drover", "Dimensions": [["Stack"]], "Metrics": [{ "Name": name, "Unit": "Count" }] });
         let header = json!({ "Timestamp": Timestamp::now().as_millisecond(), "CloudWatchMetrics": [declared] });
         println!("{}", json!({ "_aws": header, "Stack": self.stack.name, "cluster": cluster, name: count }));
+    }
+
+    /// Logs a failed pass, and counts it if the cluster's API is the cause.
+    pub fn note_failure(&self, cluster: &str, error: &Error) {
+        tracing::error!(%error, "the pass failed");
+        self.count(Metric::Unreachable, cluster, usize::from(error.is_api_out_of_reach()));
     }
 }

@@ -101,7 +101,7 @@ impl Turn {
         let began = Timestamp::now();
         let started = self.started.unwrap_or(began);
         let mut next = (self.next::<P>(context, deadline).instrument(span.clone()).await)
-            .inspect_err(|error| tracing::error!(parent: &span, %error, "the pass failed"))?;
+            .inspect_err(|error| span.in_scope(|| context.note_failure(&self.cluster, error)))?;
         if P::LOOP.shares_wake_ups() && began < started + SignedDuration::from_secs(1) {
             next = Next::Wait(Duration::from_secs(1));
         }

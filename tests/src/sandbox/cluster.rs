@@ -188,7 +188,7 @@ access:
 
     /// What the functions tried to change after the first `skip` calls, apart from Drover's own records and loops.
     pub async fn writes(&self, skip: usize) -> Vec<Call> {
-        let own = ["s3", "sqs", "states"];
+        let own = ["events", "s3", "sqs", "states"];
         let changes = |call: &Call| call.write && call.caller != "Admin" && !own.contains(&call.service.as_str());
         self.calls().await.into_iter().skip(skip).filter(changes).collect()
     }

@@ -17,7 +17,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{mpsc, watch};
 use view::{View, Watcher};
 
-use crate::{Context, Loop, Metric, Next, Pass};
+use crate::{Context, Loop, Metric, Next, Outcome, Pass};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A drain that has been blocked this long waits in Step Functions, where it holds no concurrency.
@@ -134,7 +134,18 @@ async fn publish(context: &Context, cluster: &str, report: &Report) -> Result<()
         cluster,
         report.nodes.iter().filter(|it| it.state == NodeState::Expired).count(),
     );
-    context.store.update(&Drains::key(cluster), |drains: &mut Drains| drains.add(&report.nodes, now)).await
+    let add = |drains: &mut Drains| {
+        let had_ended = |node: &NodeReport| {
+            drains.reports.iter().any(|it| it.node == node.node && (it.state.is_done() || it.state == node.state))
+        };
+        let news: Vec<_> = report.nodes.iter().filter(|node| !had_ended(node)).collect();
+        drains.add(&report.nodes, now);
+        news
+    };
+    let news = context.store.update(&Drains::key(cluster), add).await?;
+    context.count(Metric::DrainedNodes, cluster, news.iter().filter(|node| node.state.is_done()).count());
+    context.announce(cluster, news.into_iter().filter_map(Outcome::drain)).await;
+    Ok(())
 }
 
 fn next(view: &View, report: &Report, chores: &Chores) -> Next {

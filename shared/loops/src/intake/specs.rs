@@ -5,7 +5,7 @@ use drover_spec::{Problem, Spec};
 use drover_store::{Accepted, Inventory, Record, Refused, State, Stored, Upload};
 
 use super::objects;
-use crate::{Context, review::review};
+use crate::{Context, Outcome, review::review};
 
 /// The cluster that an object is the spec of.
 pub fn cluster_of(key: &str) -> Option<&str> {
@@ -33,9 +33,10 @@ pub async fn take(context: &Context, cluster: &str) -> Result<Record> {
             }
             tracing::info!(cluster, accepted = record.refused.is_none(), "judged an upload");
         }
-        if before.unwrap_or_default() == record
-            || context.store.swap(&Record::key(cluster), &record, tag.as_ref()).await?.is_some()
-        {
+        let before = before.unwrap_or_default();
+        if before == record || context.store.swap(&Record::key(cluster), &record, tag.as_ref()).await?.is_some() {
+            let refusal = record.refused.as_ref().filter(|_| record.refused != before.refused);
+            context.announce(cluster, refusal.map(Outcome::refused)).await;
             return Ok(record);
         }
     }

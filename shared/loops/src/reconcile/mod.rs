@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 
 use self::journal::Journal;
-use crate::{Context, Loop, Metric, Next, Pass, review::observe_and_plan};
+use crate::{Context, Loop, Metric, Next, Outcome, Pass, review::observe_and_plan};
 
 /// How many steps are started at once.
 const PARALLEL: usize = 12;
@@ -49,10 +49,13 @@ impl Pass for Reconcile {
 
         let plan = Box::pin(converge(context, accepted, end, &mut journal)).await;
         let plan = match plan {
-            Ok(plan) => plan,
-            Err(error) => return Err(journal.fail(error).await),
+            Ok(plan) => Ok(plan),
+            Err(error) => Err(journal.fail(error).await),
         };
         let after = &journal.inventory;
+        context.announce(cluster, Outcome::cluster(&before, after)).await;
+        let plan = plan?;
+        context.count(Metric::WaitingOnAws, cluster, usize::from(journal.is_waiting_on_aws(&plan)));
         context.count(Metric::Blocked, cluster, usize::from(after.state == State::Blocked));
         let news = (&after.groups, &after.revision, after.reachable, after.upgrading)
             != (&before.groups, &before.revision, before.reachable, before.upgrading);
