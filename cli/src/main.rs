@@ -9,14 +9,24 @@ mod output;
 mod remote;
 mod render;
 mod spec_file;
+mod yaml;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{
+    Parser,
+    builder::{Styles, styling::AnsiColor},
+};
+
+const STYLES: Styles = Styles::styled()
+    .header(AnsiColor::Green.on_default().bold())
+    .usage(AnsiColor::Green.on_default().bold())
+    .literal(AnsiColor::Cyan.on_default().bold())
+    .placeholder(AnsiColor::Cyan.on_default());
 
 /// Kubernetes clusters on AWS that stay as their specs say.
 #[derive(Parser)]
-#[command(name = "drover", version, after_help = "Exit status: 0 success, 1 failure or blocked, 2 bad input.")]
+#[command(name = "drover", version, styles = STYLES, after_help = "Exit status: 0 success, 1 failure or blocked, 2 bad input.")]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,

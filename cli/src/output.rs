@@ -13,6 +13,17 @@ pub enum Format {
     Json,
 }
 
+impl Format {
+    /// Ends a command that has no data of its own: with a message for people, or `facts` for programs.
+    pub fn done(self, text: impl Display, facts: &impl Serialize) -> Result<ExitCode> {
+        message(text);
+        if self == Self::Json {
+            json(facts)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
 /// A failure that the user can mend by changing what they gave. It exits with status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

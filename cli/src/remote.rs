@@ -20,7 +20,7 @@ pub struct Target {
     stack: String,
     /// The AWS profile [default: as for the AWS CLI]
     #[arg(long)]
-    profile: Option<String>,
+    pub profile: Option<String>,
     /// The AWS region [default: as for the AWS CLI]
     #[arg(long)]
     region: Option<String>,

@@ -3,12 +3,14 @@
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::Result;
-use drover_spec::{MAX_BYTES, Parsed, Problem};
-use miette::{
-    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report, SourceOffset,
-};
+use drover_spec::{MAX_BYTES, Parsed, Position, Problem};
+use owo_colors::OwoColorize;
+use textwrap::core::display_width;
 
 use crate::output::{self, BadInput, Format, plain};
+
+/// How much of a line is shown on each side of a problem. A spec in JSON may be all one line.
+const CONTEXT: usize = 60;
 
 pub struct SpecFile {
     name: String,
@@ -36,32 +38,37 @@ impl SpecFile {
             }
         } else {
             let text = String::from_utf8_lossy(&self.bytes);
-            let text = text
-                .trim_start_matches('\u{feff}')
-                .replace(|c: char| c.is_control() && !"\n\r\t".contains(c), "\u{fffd}");
-            problems.iter().for_each(|problem| output::message(self.show(problem, &text)));
+            let text = text.trim_start_matches('\u{feff}');
+            problems.iter().for_each(|problem| output::message(self.show(problem, text)));
         }
         let count = problems.len();
         BadInput(format!("`{}` has {count} problem{}", self.name, if count == 1 { "" } else { "s" })).into()
     }
 
     fn show(&self, problem: &Problem, text: &str) -> String {
-        let mut diagnostic = MietteDiagnostic::new(plain(&problem.message));
-        diagnostic.help = problem.hint.as_ref().map(plain);
-        diagnostic.labels = problem.position.map(|at| {
-            let start = SourceOffset::from_location(text, at.line as usize, at.column as usize).offset();
-            let rest = text.get(start..).unwrap_or_default();
-            let length = rest.find(|c: char| c.is_whitespace() || ",]}".contains(c)).unwrap_or(rest.len());
-            let word = rest[..length].trim_end_matches(':');
-            vec![LabeledSpan::new_primary_with_span(
-                (!problem.path.is_empty()).then(|| plain(&problem.path)),
-                (start, word.len()),
-            )]
-        });
-        let report = Report::new(diagnostic).with_source_code(NamedSource::new(plain(&self.name), text.to_owned()));
-        let mut shown = String::new();
-        let handler =
-            GraphicalReportHandler::new_themed(GraphicalTheme::unicode()).with_wrap_lines(false).with_context_lines(0);
-        handler.render_report(&mut shown, report.as_ref()).map_or_else(|_| plain(problem), |()| shown)
+        let mut lines = vec![format!("{} {}", "error:".red().bold(), plain(&problem.message).bold())];
+        match problem.position {
+            Some(at) => lines.extend(self.excerpt(at, &problem.path, text)),
+            None if problem.path.is_empty() => {}
+            None => lines.push(format!("  {} {}", "-->".blue().bold(), plain(&problem.path))),
+        }
+        lines.extend(problem.hint.iter().map(|hint| format!("{} {}", "hint:".cyan().bold(), plain(hint))));
+        lines.join("\n") + "\n"
+    }
+
+    /// The line, with the word at fault underlined.
+    fn excerpt(&self, Position { line, column }: Position, path: &str, text: &str) -> [String; 3] {
+        let source = text.lines().nth((line as usize).saturating_sub(1)).unwrap_or_default().replace('\t', " ");
+        let start = (column as usize).saturating_sub(1);
+        let before = plain(source.chars().take(start).skip(start.saturating_sub(CONTEXT)).collect::<String>());
+        let after = plain(source.chars().skip(start).take(CONTEXT).collect::<String>());
+        let word = after.split([' ', ',', ']', '}']).next().unwrap_or_default().trim_end_matches(':');
+        let underline = format!("{} {}", "^".repeat(display_width(word).max(1)), plain(path));
+        let (margin, indent) = (" ".repeat(line.to_string().len()), " ".repeat(display_width(&before)));
+        [
+            format!("{margin}{} {}:{line}:{column}", "-->".blue().bold(), plain(&self.name)),
+            format!("{} {before}{after}", format!("{line} |").blue().bold()),
+            format!("{margin} {} {indent}{}", "|".blue().bold(), underline.trim_end().red().bold()),
+        ]
     }
 }

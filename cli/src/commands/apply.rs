@@ -2,19 +2,24 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use drover_store::Record;
 
+use super::plan::Reviewed;
 use crate::{
     follow::follow,
-    output::{self, Format},
+    output::{self, Format, Hint},
     remote::{self, Target},
     spec_file::SpecFile,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The spec
     file: PathBuf,
+    /// Upload nothing unless the plan is still the one that `drover plan` gave this ID
+    #[arg(long, value_name = "ID")]
+    plan: Option<String>,
     /// Return once the spec is accepted
     #[arg(long)]
     no_wait: bool,
@@ -32,6 +37,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let problems = drover_resources::misaddressed(&context.stack, &parsed.spec);
     if !problems.is_empty() {
         return Err(file.refuse(&parsed.locate(problems)));
+    }
+    if let Some(reviewed) = &args.plan
+        && Reviewed::new(&context, &file, &parsed).await?.id != *reviewed
+    {
+        let hint = Hint("the spec or the cluster has changed since; review `drover plan` again".into());
+        return Err(anyhow!("the plan is no longer `{reviewed}`, so nothing was uploaded").context(hint));
     }
 
     let key = format!("specs/{cluster}.yaml");
@@ -54,8 +65,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     })
     .await?;
     if args.no_wait {
-        output::message(format_args!("Accepted. `drover status {cluster}` shows its progress"));
-        return Ok(ExitCode::SUCCESS);
+        let message = format!("Accepted. `drover status {cluster}` shows its progress");
+        return args.format.done(message, &serde_json::json!({ "revision": revision }));
     }
     follow(&context, cluster, &revision, args.format).await
 }

@@ -70,8 +70,8 @@ impl Release {
         }
         let request = remote::request(&context, Some(cluster), Command::End(how)).await?;
         if self.no_wait {
-            output::message(format_args!("On record. `drover status {cluster}` shows its progress"));
-            return Ok(ExitCode::SUCCESS);
+            let message = format!("On record. `drover status {cluster}` shows its progress");
+            return self.format.done(message, &serde_json::json!({ "revision": request }));
         }
         follow(&context, cluster, &request, self.format).await
     }

@@ -7,9 +7,10 @@ use drover_nodes::status::Roster;
 use drover_spec::Duration;
 use drover_store::{Command, Record, Selection};
 use jiff::Timestamp;
+use serde_json::json;
 
 use crate::{
-    output::{self, bad_input, plain},
+    output::{self, Format, bad_input, plain},
     remote::{self, Target},
 };
 
@@ -25,6 +26,8 @@ pub struct Rotate {
     /// Undo the rotation under way: hand pods back, uncordon, and give back added nodes
     #[arg(long, group = "which")]
     cancel: bool,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
     #[command(flatten)]
     target: Target,
 }
@@ -57,10 +60,10 @@ impl Rotate {
             }
             (None, None) => Command::Rotate(Selection::All),
         };
-        remote::request(&context, Some(cluster), command).await?;
+        let request = remote::request(&context, Some(cluster), command).await?;
         let done = if self.cancel { "Cancelled" } else { "Asked for the rotation" };
-        output::message(format_args!("{done}. `drover status {cluster}` shows its progress"));
-        Ok(ExitCode::SUCCESS)
+        self.format
+            .done(format!("{done}. `drover status {cluster}` shows its progress"), &json!({ "request": request }))
     }
 }
 
@@ -74,6 +77,8 @@ pub struct Pause {
     /// When the pause ends by itself
     #[arg(long = "for", value_name = "DURATION", default_value = "24h")]
     length: Duration,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
     #[command(flatten)]
     target: Target,
 }
@@ -81,10 +86,11 @@ pub struct Pause {
 impl Pause {
     pub async fn run(self) -> Result<ExitCode> {
         let context = self.target.connect().await?;
-        let pause = drover_store::Pause { reason: self.reason, until: Timestamp::now() + self.length.0 };
-        remote::request(&context, self.cluster.as_deref(), Command::Pause(pause)).await?;
-        output::message(format_args!("Paused for {}. Nodes that AWS takes away are still drained", self.length));
-        Ok(ExitCode::SUCCESS)
+        let until = Timestamp::now() + self.length.0;
+        let pause = drover_store::Pause { reason: self.reason, until };
+        let request = remote::request(&context, self.cluster.as_deref(), Command::Pause(pause)).await?;
+        let message = format!("Paused for {}. Nodes that AWS takes away are still drained", self.length);
+        self.format.done(message, &json!({ "request": request, "until": until }))
     }
 }
 
@@ -92,6 +98,8 @@ impl Pause {
 pub struct Resume {
     /// [default: the pause of the whole stack]
     cluster: Option<String>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
     #[command(flatten)]
     target: Target,
 }
@@ -99,13 +107,10 @@ pub struct Resume {
 impl Resume {
     pub async fn run(self) -> Result<ExitCode> {
         let context = self.target.connect().await?;
-        remote::request(&context, self.cluster.as_deref(), Command::Resume).await?;
+        let request = remote::request(&context, self.cluster.as_deref(), Command::Resume).await?;
         let stack_paused = Record::default().active_pause(&context.store, Timestamp::now()).await?.is_some();
-        output::message(if stack_paused {
-            "The whole stack is still paused; `drover resume` alone ends that"
-        } else {
-            "Resumed"
-        });
-        Ok(ExitCode::SUCCESS)
+        let message =
+            if stack_paused { "The whole stack is still paused; `drover resume` alone ends that" } else { "Resumed" };
+        self.format.done(message, &json!({ "request": request, "stackPaused": stack_paused }))
     }
 }

@@ -1,11 +1,20 @@
 //! Plans and status as text.
 
+mod drains;
+mod layout;
 pub mod plan;
 pub mod status;
 
 use drover_store::Stage;
 use jiff::SignedDuration;
 use owo_colors::{AnsiColors, OwoColorize};
+
+pub use self::layout::{hanging, message_width, width};
+
+/// A node's name without the domain that all of EC2's share.
+fn short_name(node: &str) -> String {
+    crate::output::plain(node.split('.').next().filter(|_| node.ends_with(".internal")).unwrap_or(node))
+}
 
 /// A resource's stage, coloured and right-aligned.
 pub fn stage_word(stage: Stage) -> String {

@@ -1,21 +1,55 @@
 //! A plan as a diff.
 
+use anstream::adapter::strip_str;
 use drover_resources::{Action, Change, Effect, Gate, Plan, Step};
 use itertools::Itertools;
 use owo_colors::OwoColorize;
 use serde_json::Value;
 
+use super::hanging;
 use crate::output::plain;
 
+/// GitHub refuses a comment of more than 65,536 characters.
+const MARKDOWN_BUDGET: usize = 60_000;
+
 pub fn text(plan: &Plan) -> String {
-    let shown = plan.steps.iter().filter(|step| step.action != Action::Keep || matches!(step.gate, Gate::Blocked(_)));
-    let mut lines: Vec<String> = shown.flat_map(step_lines).collect();
-    lines.extend(plan.notes.iter().map(|note| format!("{} {}", "note:".cyan().bold(), plain(note))));
+    let mut lines = diff(plan, super::width());
     if !lines.is_empty() {
         lines.push(String::new());
     }
     lines.push(summary(plan).bold().to_string());
     lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
+/// A comment for a pull request. All text from the spec stays inside a fence that it cannot close.
+pub fn markdown(plan: &Plan, cluster: &str, id: &str, caveat: Option<&str>) -> String {
+    let lines = diff(plan, usize::MAX);
+    let (mut body, mut shown) = (String::new(), 0);
+    for line in lines.iter().map(|line| strip_str(line).to_string()) {
+        if body.len() + line.len() > MARKDOWN_BUDGET {
+            body += &format!("  ... and {} more lines, which `drover plan` prints\n", lines.len() - shown);
+            break;
+        }
+        (body, shown) = (body + &line + "\n", shown + 1);
+    }
+    let fence = "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    let details = format!("<details><summary>Changes</summary>\n\n{fence}diff\n{body}{fence}\n\n</details>");
+    let parts = [
+        Some(format!("### Plan for `{cluster}`")),
+        Some(format!("**{}**", summary(plan))),
+        caveat.map(String::from),
+        (!body.is_empty()).then_some(details),
+        Some(format!("To apply just this, pass `--plan {id}` to `drover apply`.")),
+    ];
+    format!("{}\n", parts.iter().flatten().join("\n\n"))
+}
+
+fn diff(plan: &Plan, width: usize) -> Vec<String> {
+    let is_shown =
+        |step: &&Step| step.action != Action::Keep || matches!(step.gate, Gate::Blocked(_) | Gate::Unread(_));
+    let steps = plan.steps.iter().filter(is_shown).flat_map(|step| step_lines(step, width));
+    let notes = plan.notes.iter().map(|note| hanging(&format!("{} ", "note:".cyan().bold()), &plain(note), width));
+    steps.chain(notes).collect()
 }
 
 fn summary(plan: &Plan) -> String {
@@ -46,7 +80,7 @@ fn summary(plan: &Plan) -> String {
     if resources.is_empty() { nodes } else { format!("{resources}. {nodes}") }
 }
 
-fn step_lines(step: &Step) -> Vec<String> {
+fn step_lines(step: &Step, width: usize) -> Vec<String> {
     let address = plain(&step.address);
     let mut lines = vec![match step.action {
         Action::Create => format!("+ {address}").green().bold().to_string(),
@@ -55,16 +89,19 @@ fn step_lines(step: &Step) -> Vec<String> {
         Action::Delete => format!("- {address}").red().bold().to_string(),
         Action::Keep => format!("  {address}").bold().to_string(),
     }];
+    let wrapped = |line: &str| hanging("      ", line, width).replacen("  ", "", 1);
     for Change { field, from, to, effect } in &step.changes {
         let mark = if *effect == Effect::RollsNodes && !step.address.starts_with("nodes/") {
             " (replaces nodes)".red().to_string()
         } else {
             String::new()
         };
-        lines.extend(differences(field, from, to).into_iter().map(|line| format!("    {line}{mark}")));
+        lines.extend(differences(field, from, to).into_iter().map(|line| wrapped(&format!("{line}{mark}"))));
     }
-    if let Gate::Blocked(reason) = &step.gate {
-        lines.push(format!("    {} {}", "blocked:".red().bold(), plain(reason)));
+    match &step.gate {
+        Gate::Blocked(reason) => lines.push(wrapped(&format!("{} {}", "blocked:".red().bold(), plain(reason)))),
+        Gate::Unread(reason) => lines.push(wrapped(&format!("{} {}", "not read:".red().bold(), plain(reason)))),
+        _ => {}
     }
     lines
 }

@@ -1,44 +1,46 @@
 //! A cluster's status as text.
 
-use comfy_table::{ContentArrangement, Table, presets};
-use drover_nodes::status::{GroupStatus, NodeStatus};
-use drover_store::Stage;
+use drover_nodes::status::{GroupStatus, NodeStatus, Phase};
+use drover_store::{Progress, Stage};
 use itertools::Itertools;
 use jiff::Timestamp;
-use owo_colors::OwoColorize;
+use owo_colors::{AnsiColors, OwoColorize};
 
-use super::{span, stage_word};
+use super::{drains, hanging, layout::table, short_name, span, stage_word};
 use crate::{commands::Status, output::plain};
 
 const GAUGE_WIDTH: i64 = 10;
 const RECENT: usize = 5;
 
-fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(plain).collect_vec()));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
+fn headline(status: &Status) -> String {
+    let colour = match status.headline() {
+        "settled" => AnsiColors::Green,
+        "blocked" | "refused" => AnsiColors::Red,
+        "working" | "rotating" => AnsiColors::Cyan,
+        _ => AnsiColors::Yellow,
+    };
+    status.headline().color(colour).bold().to_string()
 }
 
-pub fn overview(all: &[Status]) -> String {
+pub fn overview(all: &[Status], width: usize) -> String {
     let row = |status: &Status| {
         let version = status.inventory.version.map(|version| version.to_string()).unwrap_or_default();
         vec![
-            status.name.clone(),
-            status.headline().into(),
+            plain(&status.name),
+            headline(status),
             version,
             status.roster.nodes().count().to_string(),
-            status.blockers.first().cloned().unwrap_or_default(),
+            status.blockers.first().map(plain).unwrap_or_default(),
         ]
     };
-    format!("{}\n", table(&["CLUSTER", "STATE", "VERSION", "NODES", "BLOCKED ON"], all.iter().map(row)))
+    let header = ["CLUSTER", "STATE", "VERSION", "NODES", "BLOCKED ON"];
+    format!("{}\n", table("", &header, &["VERSION", "NODES"], &all.iter().map(row).collect_vec(), width).join("\n"))
 }
 
-pub fn cluster(status: &Status, now: Timestamp) -> String {
+pub fn cluster(status: &Status, now: Timestamp, width: usize) -> String {
     let (inventory, ago) = (&status.inventory, |at: Timestamp| span(now.duration_since(at)));
     let version = inventory.version.map(|version| format!(", Kubernetes {version}")).unwrap_or_default();
-    let mut lines = vec![format!("{} is {}{version}", plain(&status.name).bold(), status.headline().bold())];
+    let mut lines = vec![format!("{} is {}{version}", plain(&status.name).bold(), headline(status))];
     lines.extend(status.pause.iter().map(|pause| {
         format!("Paused for another {}: {}", span(pause.until.duration_since(now)), plain(&pause.reason))
     }));
@@ -49,7 +51,7 @@ pub fn cluster(status: &Status, now: Timestamp) -> String {
             "The last upload was refused".red().bold(),
             ago(refused.upload.uploaded_at)
         ));
-        lines.extend(refused.problems.iter().map(|problem| format!("  {}", plain(problem))));
+        lines.extend(refused.problems.iter().map(|problem| hanging("  ", &plain(problem), width)));
     }
 
     let mut section = |title: &str, items: Vec<String>| {
@@ -58,38 +60,22 @@ pub fn cluster(status: &Status, now: Timestamp) -> String {
             lines.extend(items);
         }
     };
-    let indented = |text: &String| format!("  {}", plain(text));
+    let indented = |text: &String| hanging("  ", &plain(text), width);
     section("Blocked", status.blockers.iter().map(indented).collect());
     let unfinished = inventory.resources.iter().filter(|it| !matches!(it.stage, Stage::Ready | Stage::Blocked));
-    section(
-        "Under way",
-        unfinished
-            .map(|it| {
-                format!(
-                    "  {} {}",
-                    stage_word(it.stage),
-                    plain(std::iter::once(&it.address).chain(&it.detail).join(": "))
-                )
-            })
-            .collect(),
-    );
+    let progress = |it: &Progress| {
+        let what = plain(std::iter::once(&it.address).chain(&it.detail).join(": "));
+        hanging(&format!("  {} ", stage_word(it.stage)), &what, width)
+    };
+    section("Under way", unfinished.map(progress).collect());
     for (name, group) in &status.roster.groups {
-        let nodes = table(
-            &["NODE", "INSTANCE", "ZONE", "STATE", "AGE", "LIFETIME", "DUE"],
-            group.nodes.iter().map(|node| node_row(node, now)),
-        );
-        let nodes = nodes.lines().filter(|_| !group.nodes.is_empty()).map(|line| format!("  {line}"));
-        section(&format!("Group {}", plain(name)), std::iter::once(group_line(group, now)).chain(nodes).collect());
+        let header = ["NODE", "INSTANCE", "ZONE", "STATE", "AGE", "LIFETIME", "DUE"];
+        let rows = group.nodes.iter().map(|node| node_row(node, now)).collect_vec();
+        let nodes = table("  ", &header, &["ZONE", "INSTANCE", "LIFETIME"], &rows, width);
+        let about = hanging("  ", &group_line(group, now), width);
+        section(&format!("Group {}", plain(name)), std::iter::once(about).chain(nodes).collect());
     }
-    let drains = status.drains.reports.iter().take(RECENT).map(|report| {
-        let state = format!("{:?}", report.state).to_lowercase();
-        format!(
-            "  {:>6} ago  {}",
-            ago(report.at),
-            plain(format!("{}: {state}, {} pods ({})", report.node.name, report.pods.len(), report.cause))
-        )
-    });
-    section("Recent drains", drains.collect());
+    section("Recent drains", drains::lines(&status.drains.reports, now, width));
     let repairs = inventory.repairs.iter().rev().take(RECENT);
     section(
         "Repaired",
@@ -107,7 +93,7 @@ fn group_line(group: &GroupStatus, now: Timestamp) -> String {
         let newer = image.newer.as_ref().map(|id| format!("; {id} is newer")).unwrap_or_default();
         format!(", image {}{age}{newer}", image.id)
     });
-    format!("  size {}{}", group.size, plain(image.format("")))
+    format!("size {}{}", group.size, plain(image.format("")))
 }
 
 fn node_row(node: &NodeStatus, now: Timestamp) -> Vec<String> {
@@ -115,16 +101,27 @@ fn node_row(node: &NodeStatus, now: Timestamp) -> Vec<String> {
     let gauge = node.expires.map(|expires| {
         let lifetime = expires.duration_since(node.launched);
         let used = (age.as_secs() * GAUGE_WIDTH / lifetime.as_secs().max(1)).clamp(0, GAUGE_WIDTH) as usize;
-        format!("{}{} {}", "█".repeat(used), "░".repeat(GAUGE_WIDTH as usize - used), drover_spec::Duration(lifetime))
+        let colour = match used {
+            _ if now > expires => AnsiColors::Red,
+            8.. => AnsiColors::Yellow,
+            _ => AnsiColors::Green,
+        };
+        let (full, empty) = ("█".repeat(used), "░".repeat(GAUGE_WIDTH as usize - used));
+        format!("{}{} {}", full.color(colour), empty.dimmed(), drover_spec::Duration(lifetime))
     });
     let due = node.causes.iter().cloned().chain(node.wait.as_ref().map(ToString::to_string)).join("; ");
+    let colour = match node.phase {
+        Phase::Ready => AnsiColors::Green,
+        Phase::NotReady => AnsiColors::Red,
+        Phase::Joining | Phase::Draining | Phase::Terminating => AnsiColors::Cyan,
+    };
     vec![
-        node.node.clone().unwrap_or_default(),
-        node.instance.clone(),
-        node.zone.clone(),
-        node.phase.to_string(),
+        short_name(node.node.as_ref().unwrap_or(&node.instance)),
+        plain(&node.instance),
+        plain(&node.zone),
+        node.phase.to_string().color(colour).to_string(),
         span(age),
         gauge.unwrap_or_default(),
-        due,
+        plain(due),
     ]
 }

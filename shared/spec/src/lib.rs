@@ -34,7 +34,7 @@ pub use network::*;
 pub use node_group::*;
 pub use object_id::ObjectId;
 pub use problem::{Position, Problem};
-pub use read::{MAX_BYTES, Parsed, parse};
+pub use read::{MAX_BYTES, Parsed, parse, read_yaml};
 pub use references::fill_references;
 pub use schema::editor_schema;
 pub use values::*;

@@ -3,5 +3,6 @@
 mod demo;
 mod emulator;
 mod nodes;
+mod terminal;
 mod uploads;
 mod workloads;

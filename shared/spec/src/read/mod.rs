@@ -10,7 +10,10 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 pub(crate) use self::shape::nearest;
-use self::{shape::Shaper, tree::Node};
+use self::{
+    shape::Shaper,
+    tree::{Content, Node},
+};
 use crate::{Position, Problem, Spec, existing, rules, schema};
 
 /// The largest spec that Drover reads.
@@ -63,6 +66,21 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Problem>> {
         Some(spec) if problems.is_empty() => Ok(Parsed { spec, positions }),
         _ => Err(positions.locate(problems)),
     }
+}
+
+/// Reads any YAML within a spec's limits. A number that would lose its spelling, such as `1.30`, stays text.
+pub fn read_yaml(bytes: &[u8]) -> Result<Value, Problem> {
+    fn spelled(node: &Node) -> Value {
+        match &node.content {
+            Content::Scalar { text, value: Value::Number(number) } if number.to_string() != *text => {
+                text.as_str().into()
+            }
+            Content::List(items) => items.iter().map(spelled).collect(),
+            Content::Map(entries) => entries.iter().map(|(key, node)| (key.clone(), spelled(node))).collect(),
+            _ => node.to_json(),
+        }
+    }
+    Ok(spelled(&Node::parse(bytes)?))
 }
 
 /// Serde stops at the first value that its type refuses. Drops that value and goes again, to find them all.
