@@ -54,7 +54,8 @@ class Nodegroup(Resource):
             access.add_entry(self.cluster, {"principalArn": view["nodeRole"], "type": kind})
         template = templates.Template(own_name)
         templates.templates[template.id] = template
-        tags.of(template.id).update(owner)
+        # AWS does not promise which of the group's tags its copy gets, so here it gets them all.
+        tags.of(template.id).update(self.tags | owner)
         self._add_version(template)
         name, spot, sizes = f"eks-{self.name}-{uuid4()}", view["capacityType"] == "SPOT", view["scalingConfig"]
         owner |= {"k8s.io/cluster-autoscaler/enabled": "true"}

@@ -89,7 +89,9 @@ impl Kind for LaunchTemplate {
     async fn observe(scope: &Scope<'_>) -> Result<Vec<Live<Self>>> {
         let client = scope.aws.ec2();
         let request = client.describe_launch_templates().set_filters(ec2::owned_by(scope.owner));
-        let templates = request.into_paginator().items().send().try_collect().await?;
+        let mut templates = request.into_paginator().items().send().try_collect().await?;
+        // A managed group launches from EKS's own copy, which must never be deleted, whatever tags it comes to have.
+        templates.retain(|template| !ec2::pairs(template.tags()).contains_key("eks:nodegroup-name"));
         let read = stream::iter(&templates).map(async |template| {
             let id = template.launch_template_id().unwrap_or_default();
             let reply = client
