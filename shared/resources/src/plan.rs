@@ -118,7 +118,7 @@ impl Step {
     /// Whether a failure may only mean that one part of AWS has not yet heard from another. A typo reads the same,
     /// so callers retry these for a bounded time.
     pub fn may_be_lag(error: &Error) -> bool {
-        const SIGNS: [&str; 12] = [
+        const SIGNS: [&str; 15] = [
             "does not exist",
             "Error in role params",
             "Role could not be assumed",
@@ -129,6 +129,10 @@ impl Step {
             "Invalid IAM Instance Profile",
             "Invalid principal in policy",
             "Access denied when attempting to assume role",
+            "not authorized to use launch template",
+            "Trust policy of the role provided is invalid",
+            // In a new account, the first groups race to make it.
+            "service linked role",
             // Rights that hang on a resource's tags work only once those have spread.
             "is not authorized to perform",
             "KMS key",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_cloud::{Error, Result};
+use drover_cloud::{Class, Error, Result};
 use futures::FutureExt;
 
 use crate::{Kind, Live, Scope, facts::Facts, kinds, workloads::Sources};
@@ -26,7 +26,10 @@ impl<K: Kind> Default for Seen<K> {
 impl<K: Kind> Seen<K> {
     async fn observe(scope: &Scope<'_>) -> Result<Self> {
         if !K::IN_CLUSTER {
-            return K::observe(scope).await.map(Self::Read);
+            // What was listed a moment ago can be gone, or not yet known, when it is described.
+            let raced =
+                |error: Error| if error.is_not_found() { Error { class: Class::Passing, ..error } } else { error };
+            return K::observe(scope).await.map(Self::Read).map_err(raced);
         }
         if !scope.reads_kubernetes {
             return Ok(K::remembered(scope).map_or(Self::Skipped, Self::Read));
