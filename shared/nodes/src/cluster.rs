@@ -34,7 +34,10 @@ pub async fn nodes(client: &Client) -> Result<Nodes> {
         node.status.iter_mut().for_each(|status| status.images = None);
         Some((instance_id(provider_id(&node)?)?.to_owned(), node))
     };
-    Ok(list(Api::all(client.clone()), ListParams::default(), digest).await?.into_iter().collect())
+    let mut all = list(Api::all(client.clone()), ListParams::default(), digest).await?;
+    // A kubelet chooses its Node's provider ID. Of two that claim one instance, the first to register counts.
+    all.sort_by_key(|(_, node)| std::cmp::Reverse(node.creation_timestamp().map(|time| time.0)));
+    Ok(all.into_iter().collect())
 }
 
 /// At least the Nodes of these instances. Their usual names spare a list of the whole cluster.

@@ -64,11 +64,15 @@ impl<'a> Targets<'a> {
         if groups.is_empty() {
             return Ok(Vec::new());
         }
-        let cluster = self.aws.eks().describe_cluster().name(self.cluster).send().await?.cluster;
-        let vpc = cluster.and_then(|cluster| cluster.resources_vpc_config?.vpc_id);
+        let cluster = self.aws.eks().describe_cluster().name(self.cluster).send().await.found()?;
+        // A cluster that is not EKS names no VPC, so every target group may be its.
+        let vpc = cluster.and_then(|reply| reply.cluster?.resources_vpc_config?.vpc_id);
         let fleets = fleets::describe(self.aws, self.fleets.iter().map(String::as_str)).await?;
         let attached: BTreeSet<_> = fleets.values().flat_map(|fleet| fleet.target_group_arns()).collect();
-        let arns = groups.into_iter().filter(|group| group.vpc_id == vpc).filter_map(|group| group.target_group_arn);
+        let arns = groups
+            .into_iter()
+            .filter(|group| vpc.is_none() || group.vpc_id == vpc)
+            .filter_map(|group| group.target_group_arn);
         Ok(arns.filter(|arn| !attached.contains(arn)).collect())
     }
 
