@@ -37,7 +37,7 @@ Parameters:
   FunctionSecurityGroup:
     Type: String
     Default: ""
-    Description: Security group of the functions in those subnets. Drover admits it to private endpoints.
+    Description: Security group of the functions, required with those subnets. Drover admits it to private endpoints.
   EgressCidrs:
     Type: CommaDelimitedList
     Default: ""
@@ -62,17 +62,18 @@ Parameters:
     AllowedValues: [x86_64, arm64]
 
 Rules:
-  SubnetsNeedASecurityGroup:
-    RuleCondition: !Not [!Contains [!Ref FunctionSubnets, ""]]
+  # The condition is on the text, so that a default deployment does not depend on how a rule reads an empty list.
+  ASecurityGroupNeedsSubnets:
+    RuleCondition: !Not [!Equals [!Ref FunctionSecurityGroup, ""]]
     Assertions:
-      - Assert: !Not [!Equals [!Ref FunctionSecurityGroup, ""]]
-        AssertDescription: FunctionSubnets needs FunctionSecurityGroup.
+      - Assert: !Not [!Contains [!Ref FunctionSubnets, ""]]
+        AssertDescription: FunctionSecurityGroup needs FunctionSubnets.
 
 Conditions:
   OwnBoundary: !Equals [!Ref PermissionsBoundary, ""]
   HasPassableRoles: !Not [!Equals [!Join ["", !Ref PassableRoles], ""]]
   HasAdoptableClusters: !Not [!Equals [!Join ["", !Ref AdoptableClusters], ""]]
-  InVpc: !Not [!Equals [!Ref FunctionSecurityGroup, ""]]
+  InVpc: !Not [!Equals [!Join ["", !Ref FunctionSubnets], ""]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopic, ""]]
   HasOutcomeTopic: !Not [!Equals [!Ref OutcomeTopic, ""]]
   HasDashboard: !Equals [!Ref CreateDashboard, "true"]
@@ -655,7 +656,6 @@ Resources:
                   - eks:UpdatePodIdentityAssociation
                   - kms:CancelKeyDeletion
                   - kms:EnableKey
-                  - kms:EnableKeyRotation
                   - kms:ScheduleKeyDeletion
                   - kms:TagResource
                   - kms:UntagResource
@@ -711,10 +711,11 @@ Resources:
                 Effect: Allow
                 Action: [ec2:DescribeKeyPairs, ec2:RunInstances]
                 Resource: "*"
-              # EKS makes this grant in its caller's name, and not with `kms:GrantIsForAWSResource`.
+              # EKS makes this grant in its caller's name, and not with `kms:GrantIsForAWSResource`. Rotation is turned
+              # on at once, and a new key's tags may take five minutes to count.
               - Sid: EncryptSecrets
                 Effect: Allow
-                Action: kms:CreateGrant
+                Action: [kms:CreateGrant, kms:EnableKeyRotation]
                 Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
               - Sid: ControlPlaneLogs
                 Effect: Allow
@@ -919,12 +920,10 @@ Resources:
               - ec2:AssociateTrunkInterface
               - ec2:AttachVolume
               - ec2:CopyVolumes
-              - ec2:CreateRoute
               - ec2:CreateSecurityGroup
               - ec2:CreateSnapshot
               - ec2:CreateTags
               - ec2:CreateVolume
-              - ec2:DeleteRoute
               - ec2:DeleteSecurityGroup
               - ec2:DeleteSnapshot
               - ec2:DeleteTags
@@ -987,12 +986,20 @@ Resources:
             Resource: "*"
             Condition:
               StringLike: { kms:ViaService: ec2.* }
-          - Sid: KeysOfOurClusters
+          # Only EKS can assume the role of this name. A boundary also caps what a KMS grant gives.
+          - Sid: OnlyForTheControlPlane
             Effect: Allow
-            Action: [kms:Decrypt, kms:Encrypt, kms:ListGrants]
+            Action:
+              - autoscaling:UpdateAutoScalingGroup
+              - ec2:CreateRoute
+              - ec2:DeleteRoute
+              - ec2:ModifyInstanceAttribute
+              - kms:Decrypt
+              - kms:Encrypt
+              - kms:ListGrants
             Resource: "*"
             Condition:
-              StringEquals: { aws:ResourceTag/drover.dev/stack: !Ref AWS::StackName }
+              StringEquals: { aws:PrincipalTag/drover.dev/name: cluster }
           - Effect: Allow
             Action: iam:CreateServiceLinkedRole
             Resource: "*"
@@ -1004,6 +1011,36 @@ Resources:
             Resource: "*"
             Condition:
               ForAnyValue:StringLike: { aws:TagKeys: drover.dev/* }
+          # With no keys, this call deletes every tag.
+          - Sid: OwnershipCannotBeErased
+            Effect: Deny
+            Action: ec2:DeleteTags
+            Resource: "*"
+            Condition:
+              "Null": { aws:TagKeys: "true" }
+          - Sid: NothingOfAnotherStack
+            Effect: Deny
+            Action: "*"
+            Resource: "*"
+            Condition:
+              "Null": { aws:ResourceTag/drover.dev/stack: "false" }
+              StringNotEquals: { aws:ResourceTag/drover.dev/stack: !Ref AWS::StackName }
+          # Clusters may share a VPC that Drover built for one of them, but not their machines.
+          - Sid: NoMachineOfAnotherCluster
+            Effect: Deny
+            Action:
+              - autoscaling:*
+              - ec2:AttachNetworkInterface
+              - ec2:AttachVolume
+              - ec2:CopyVolumes
+              - ec2:CreateSnapshot
+              - ec2:DetachVolume
+              - ec2:ModifyInstanceAttribute
+              - ec2:ModifyVolume
+            Resource: "*"
+            Condition:
+              "Null": { aws:ResourceTag/drover.dev/cluster: "false" }
+              StringNotEquals: { aws:ResourceTag/drover.dev/cluster: "${aws:PrincipalTag/drover.dev/cluster}" }
 
   # ---- Alarms --------------------------------------------------------------------------------------------------------
 

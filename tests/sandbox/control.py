@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from ministack.services import s3, stepfunctions
 
-from . import events, faults, functions, journal, stacks
+from . import events, faults, functions, iam, journal, stacks
 from .autoscaling.group import group_of, groups
 from .ec2 import catalog, instances
 from .eks import nodes
@@ -53,6 +53,14 @@ def loops(cluster: str) -> list[str]:
 @command
 def outputs(stack: str) -> dict[str, str]:
     return stacks.outputs(stack)
+
+
+@command
+def permits(role: str, questions: list[Json]) -> list[bool]:
+    """MiniStack's verdict on each question: an `action`, its `resource` and its condition `keys`."""
+    asking = iam.role_named(role)
+    assert asking, f"there is no role {role}"
+    return [iam.allows(asking, it["action"], resource=it["resource"], keys=it["keys"]) for it in questions]
 
 
 @command

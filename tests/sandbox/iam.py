@@ -96,12 +96,24 @@ def trusts(role: Json, principal: str, *actions: str) -> bool:
     return granted >= set(actions or ["sts:AssumeRole"])
 
 
-def allows(role: Json, *actions: str) -> bool:
-    """Whether the role's policies, within its boundary, allow every one of these on any resource."""
+def allows(role: Json, *actions: str, resource: str = "*", keys: Json | None = None) -> bool:
+    """Whether the role's policies, within its boundary, allow every one of these, given these condition keys."""
     policies = iam_evaluator._gather_role_policies(role["RoleName"], ACCOUNT)
     boundary = iam_evaluator._permissions_boundary(store._roles, role["RoleName"], ACCOUNT)
+    known = {f"aws:PrincipalTag/{key}": value for key, value in tag_map(role.get("Tags", [])).items()} | (keys or {})
+    context = {key.lower(): value for key, value in known.items()}
     contexts = (
-        iam_evaluator.EvalContext(role["Arn"], "AssumedRole", ACCOUNT, action, "*", REGION) for action in actions
+        iam_evaluator.EvalContext(
+            role["Arn"],
+            "AssumedRole",
+            ACCOUNT,
+            action,
+            resource,
+            REGION,
+            principal_keys=context,
+            service_context=context,
+        )
+        for action in actions
     )
     return all(iam_evaluator.evaluate(c, policies, *boundary).decision == "Allow" for c in contexts)
 
@@ -115,6 +127,22 @@ _parse_policy_text = cache(_parse_policy)
 iam_evaluator.parse_policy_document = lambda document: (
     _parse_policy_text(document) if isinstance(document, str) else _parse_policy(document)
 )
+
+
+_conditions_met = iam_evaluator._conditions_met
+
+
+def _conditions_met_with_variables(conditions: Json, context: Any) -> bool:
+    """MiniStack takes a policy variable for plain text, and a request without tags for one with an empty list."""
+
+    def value(variable: re.Match[str]) -> str:
+        return str(iam_evaluator._resolve_condition_key(variable[1], context))
+
+    context.tag_keys = context.tag_keys or None
+    return bool(_conditions_met(json.loads(re.sub(r"\$\{([^}]+)\}", value, json.dumps(conditions))), context))
+
+
+iam_evaluator._conditions_met = _conditions_met_with_variables
 
 
 def _check_size(document: str, limit: int, quota: str) -> None:

@@ -20,6 +20,12 @@ impl Role {
         self.inline.insert(preset.to_string(), Policy::of(statements));
     }
 
+    /// EKS checks the key in the cluster's role, for its health and before an upgrade, beyond what its grant allows.
+    pub fn grant_secrets_key(&mut self, key: &str) {
+        let statement = on(allow("kms", "Decrypt DescribeKey Encrypt ListGrants"), key.into());
+        self.inline.insert("secrets-key".into(), Policy::of([statement]));
+    }
+
     pub fn attach(&mut self, owner: Owner, managed_policy: &str) {
         self.attached.insert(owner.managed_policy(managed_policy));
     }

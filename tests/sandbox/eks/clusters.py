@@ -83,11 +83,14 @@ def _logging(current: Json, changes: Json) -> Json:
     return {"clusterLogging": [setup for setup in split if setup["types"]]}
 
 
-def _checked_encryption(configs: list[Json]) -> list[Json]:
+def _checked_encryption(configs: list[Json], role_arn: str) -> list[Json]:
     for config in configs:
         key = kms._resolve_key(config["provider"]["keyArn"])
         if not key or key["KeyState"] != "Enabled":
             raise invalid("The KMS key in encryptionConfig does not exist or is not enabled")
+        role = iam.role(role_arn)
+        if not role or not iam.allows(role, "kms:Decrypt", "kms:Encrypt", "kms:ListGrants", resource=key["Arn"]):
+            raise AwsError("InvalidRequestException", "Access denied to KMS key for the cluster's role")
     return configs
 
 
@@ -117,7 +120,7 @@ def create_cluster(request: Json) -> Json:
         "resourcesVpcConfig": vpc,
         "kubernetesNetworkConfig": _service_network(request.get("kubernetesNetworkConfig", {}), vpc["vpcId"]),
         "logging": _logging({}, request.get("logging", {})),
-        "encryptionConfig": _checked_encryption(request.get("encryptionConfig", [])) or None,
+        "encryptionConfig": _checked_encryption(request.get("encryptionConfig", []), request["roleArn"]) or None,
         "accessConfig": {"authenticationMode": mode},
         "certificateAuthority": {},
     }
@@ -209,7 +212,7 @@ def associate_encryption_config(request: Json) -> Json:
     cluster = cluster_of(request)
     if cluster.view["encryptionConfig"]:
         raise invalid("Encryption is already enabled for this cluster")
-    wanted = _checked_encryption(request["encryptionConfig"])
+    wanted = _checked_encryption(request["encryptionConfig"], cluster.view["roleArn"])
     return cluster.update("AssociateEncryptionConfig", _setter(cluster, "encryptionConfig", wanted))
 
 

@@ -3,6 +3,7 @@
 mod demo;
 mod emulator;
 mod nodes;
+mod rights;
 mod terminal;
 mod uploads;
 mod workloads;

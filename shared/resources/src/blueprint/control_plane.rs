@@ -16,17 +16,16 @@ use crate::{
 pub fn want(planner: &mut Planner, network: &Network) -> Ref {
     let (spec, stack, live) = (planner.inputs.spec, planner.inputs.stack, planner.world.cluster());
     let plane = &spec.control_plane;
-    let key = match plane.secrets_encryption.create_key {
-        true => Some(planner.want(Want::new(SECRETS_KEY, Key { enabled: true, rotation: true, aliased: true })).id),
-        false => plane.secrets_encryption.key_arn.clone(),
-    };
+    let own_key = (plane.secrets_encryption.create_key)
+        .then(|| planner.want(Want::new(SECRETS_KEY, Key { enabled: true, rotation: true, aliased: true })));
+    let key = own_key.as_ref().map(|key| key.id.clone()).or_else(|| plane.secrets_encryption.key_arn.clone());
     if !plane.logging.types.is_empty() {
         planner.want(Want::new(
             spec.name(),
             LogGroup { retention_days: Some(plane.logging.retention_days.into()).filter(|days| *days > 0) },
         ));
     }
-    let role = plane.role_arn.clone().unwrap_or_else(|| want_role(planner));
+    let role = plane.role_arn.clone().unwrap_or_else(|| want_role(planner, key.as_deref(), own_key.as_ref()));
     // Inside the cluster's VPC even a public endpoint's name leads to the private one.
     let functions_inside = planner.world.facts.function_vpc.as_ref() == Some(&network.vpc);
     let from_functions =
@@ -71,7 +70,7 @@ fn is_open(ranges: &BTreeSet<String>) -> bool {
     ranges.contains("0.0.0.0/0") && ranges.iter().all(|range| range.ends_with("/0"))
 }
 
-fn want_role(planner: &mut Planner) -> String {
+fn want_role(planner: &mut Planner, key: Option<&str>, own_key: Option<&Ref>) -> String {
     let (spec, owner) = (planner.inputs.spec, planner.owner());
     let trust = Policy::trusting_service("eks.amazonaws.com", &["sts:AssumeRole", "sts:TagSession"]);
     let mut role = Role::new(owner, trust, &spec.control_plane.iam);
@@ -79,7 +78,11 @@ fn want_role(planner: &mut Planner) -> String {
     if spec.node_groups.iter().any(|group| group.ami_family.is_windows()) {
         role.attach(owner, "AmazonEKSVPCResourceController");
     }
-    planner.want(Want::new("cluster", role)).id
+    if let Some(key) = key {
+        role.grant_secrets_key(key);
+    }
+    // The boundary keeps some rights for the role of this name.
+    planner.want(Want::new("cluster", role).after(own_key)).id
 }
 
 fn publish(planner: &mut Planner) {
