@@ -6,16 +6,17 @@ use drover_tests::sandbox::{ACCOUNT, Sandbox, binaries};
 
 use super::{Role, ask};
 
-const FUNCTIONS: [&str; 5] = ["intake", "reconcile", "rotate", "notice", "drain"];
+const FUNCTIONS: [&str; 6] = ["intake", "reconcile", "render", "rotate", "notice", "drain"];
 
-/// Actions that no call is named after, by the reason why they are granted.
-const IMPLIED: [(&str, &str); 6] = [
+/// Actions that a function may have without making the call, by the reason why.
+const IMPLIED: [(&str, &str); 7] = [
     ("Lambda writes the function's log", "logs:CreateLogStream logs:PutLogEvents"),
     ("Lambda works the queues", "sqs:DeleteMessage sqs:GetQueueAttributes sqs:ReceiveMessage sqs:SendMessage"),
     ("S3 tells a missing key from a refusal, and reads old versions", "s3:ListBucket s3:GetObjectVersion"),
     ("EKS and Auto Scaling act in their caller's name", "iam:CreateServiceLinkedRole iam:PassRole kms:CreateGrant"),
     ("they check that their caller could launch the template", "ec2:DescribeKeyPairs ec2:RunInstances"),
     ("the reader policy serves the command line too", "ec2:DescribeInstances"),
+    ("most functions need them, so the policy that all share holds them", "eks:DescribeCluster events:PutEvents"),
 ];
 
 /// The actions of the calls that are linked into a program, in lower case. It holds the name of each one's error type.
@@ -36,6 +37,7 @@ fn calls(program: &str) -> BTreeSet<String> {
             ("s3", "listobjectversions") => "s3:listbucketversions".into(),
             ("cloudwatchlogs", _) => format!("logs:{operation}"),
             ("elasticloadbalancingv2", _) => format!("elasticloadbalancing:{operation}"),
+            ("eventbridge", _) => format!("events:{operation}"),
             ("sfn", _) => format!("states:{operation}"),
             _ => format!("{sdk}:{operation}"),
         })
@@ -47,7 +49,7 @@ fn calls(program: &str) -> BTreeSet<String> {
 fn is_planning(action: &str) -> bool {
     let (service, name) = action.split_once(':').unwrap();
     let reads = ["describe", "get", "list"].iter().any(|verb| name.starts_with(verb));
-    matches!(service, "s3" | "states") || (reads && service != "secretsmanager")
+    matches!(service, "events" | "s3" | "states") || (reads && service != "secretsmanager")
 }
 
 #[tokio::test]
