@@ -26,6 +26,7 @@ bench: build
 lint: tools
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- --deny warnings
+	.sandbox/deny/bin/cargo-deny check licenses bans
 	$(PYTHON_TOOLS)/ruff format --check
 	$(PYTHON_TOOLS)/ruff check
 	$(PYTHON_TOOLS)/mypy

@@ -72,6 +72,7 @@ def main() -> None:
     with (TOOLS / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         ensure("k8s", KUBERNETES, conda_install)
+        ensure("deny", ["cargo-deny==0.19.0"], conda_install)
         for name, pins in ENVIRONMENTS.items():
             ensure(name, pins, pip_install)
 
