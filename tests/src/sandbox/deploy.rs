@@ -44,18 +44,35 @@ pub fn stage(dir: &Path) -> Result<PathBuf> {
 }
 
 impl Sandbox {
+    /// Deletes the stack and deploys it anew, with new buckets and roles.
+    pub fn reinstall(&mut self) -> Result<()> {
+        self.sam(&["delete", "--stack-name", STACK, "--no-prompts"])?;
+        self.deploy(&[])?;
+        self.outputs = self.ask_blocking("outputs", json!({"stack": STACK}));
+        Ok(())
+    }
+
     /// Creates the stack, or updates it. Each parameter is `Name=value`.
     pub fn deploy(&self, parameters: &[&str]) -> Result<()> {
-        let mut sam = self.command(installed("sam/bin/sam"));
-        sam.current_dir(&self.dir).env("SAM_CLI_POLL_DELAY", "0.1");
-        sam.args(["deploy", "--stack-name", STACK, "--s3-bucket", "artifacts", "--capabilities", "CAPABILITY_IAM"]);
-        sam.args(["--no-confirm-changeset", "--no-fail-on-empty-changeset"]);
+        let mut arguments = vec!["deploy", "--stack-name", STACK, "--s3-bucket", "artifacts"];
+        arguments.extend([
+            "--capabilities",
+            "CAPABILITY_IAM",
+            "--no-confirm-changeset",
+            "--no-fail-on-empty-changeset",
+        ]);
         if !parameters.is_empty() {
-            sam.arg("--parameter-overrides").args(parameters);
+            arguments.push("--parameter-overrides");
         }
+        self.sam(&[&arguments, parameters].concat())
+    }
+
+    fn sam(&self, arguments: &[&str]) -> Result<()> {
+        let mut sam = self.command(installed("sam/bin/sam"));
+        sam.current_dir(&self.dir).env("SAM_CLI_POLL_DELAY", "0.1").args(arguments);
         let output = sam.as_std_mut().output().context("cannot run sam: run `python3 tests/sandbox/install.py`")?;
         let printed = [output.stdout, output.stderr].concat();
-        ensure!(output.status.success(), "sam deploy failed:\n{}", String::from_utf8_lossy(&printed));
+        ensure!(output.status.success(), "sam {} failed:\n{}", arguments[0], String::from_utf8_lossy(&printed));
         Ok(())
     }
 }

@@ -3,58 +3,18 @@
 use aws_config::sts::AssumeRoleProvider;
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_autoscaling::error::ProvideErrorMetadata;
-use aws_sdk_autoscaling::types::{LaunchTemplateSpecification, LifecycleHookSpecification, Tag};
-use aws_sdk_ec2::types::{
-    InstanceType, LaunchTemplateIamInstanceProfileSpecificationRequest, RequestLaunchTemplateData,
-};
-use aws_sdk_eks::types::{
-    AuthenticationMode, ClusterStatus, CreateAccessConfigRequest, NodegroupScalingConfig, NodegroupStatus,
-    VpcConfigRequest,
-};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use aws_sdk_eks::types::{AuthenticationMode, NodegroupStatus};
 use drover_tests::kubernetes::Workload;
-use drover_tests::sandbox::{Cluster, Sandbox};
-use serde_json::json;
+use drover_tests::sandbox::Sandbox;
 
-const SUBNETS: [&str; 2] = ["subnet-0a1b2c3d4e5f60711", "subnet-0a1b2c3d4e5f60712"];
-const NODE_POLICIES: [&str; 3] =
-    ["AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly", "AmazonEKS_CNI_Policy"];
-
-async fn role(cluster: &Cluster<'_>, service: &str, policies: &[&str]) -> String {
-    let (iam, name) = (aws_sdk_iam::Client::new(&cluster.aws), format!("{}-{service}", cluster.name));
-    let principal = json!({"Service": format!("{service}.amazonaws.com")});
-    let trust = json!({"Statement": [{"Effect": "Allow", "Principal": principal, "Action": "sts:AssumeRole"}]});
-    let made = iam.create_role().role_name(&name).assume_role_policy_document(trust.to_string()).send().await.unwrap();
-    for policy in policies {
-        let attach = iam.attach_role_policy().role_name(&name);
-        attach.policy_arn(format!("arn:aws:iam::aws:policy/{policy}")).send().await.unwrap();
-    }
-    made.role.unwrap().arn
-}
-
-async fn create_by_hand(cluster: &Cluster<'_>) -> aws_sdk_eks::types::Cluster {
-    let eks = aws_sdk_eks::Client::new(&cluster.aws);
-    let network = VpcConfigRequest::builder().subnet_ids(SUBNETS[0]).subnet_ids(SUBNETS[1]).build();
-    let access = CreateAccessConfigRequest::builder().authentication_mode(AuthenticationMode::Api).build();
-    let create = eks.create_cluster().name(&cluster.name).version("1.34").access_config(access);
-    let create = create.resources_vpc_config(network).role_arn(role(cluster, "eks", &["AmazonEKSClusterPolicy"]).await);
-    assert_eq!(create.send().await.unwrap().cluster.unwrap().status, Some(ClusterStatus::Creating));
-    let active = async || {
-        let described = eks.describe_cluster().name(&cluster.name).send().await.unwrap().cluster;
-        described.filter(|it| it.status == Some(ClusterStatus::Active))
-    };
-    cluster.eventually("the cluster", active).await
-}
+use crate::by_hand;
 
 #[tokio::test]
 async fn a_managed_group_follows_its_auto_scaling_group_and_eks_drains_its_nodes() {
     let cluster = Sandbox::shared().cluster("handmade").await;
     let (eks, scaling) = (aws_sdk_eks::Client::new(&cluster.aws), aws_sdk_autoscaling::Client::new(&cluster.aws));
-    create_by_hand(&cluster).await;
-    let sizes = NodegroupScalingConfig::builder().min_size(1).desired_size(2).max_size(3).build();
-    let create = eks.create_nodegroup().cluster_name("handmade").nodegroup_name("main").scaling_config(sizes);
-    let create = create.subnets(SUBNETS[0]).subnets(SUBNETS[1]).node_role(role(&cluster, "ec2", &NODE_POLICIES).await);
-    create.send().await.unwrap();
+    by_hand::control_plane(&cluster, AuthenticationMode::Api).await;
+    by_hand::managed_group(&cluster, 3).await;
     let describe = eks.describe_nodegroup().cluster_name("handmade").nodegroup_name("main");
     let group = async || describe.clone().send().await.unwrap().nodegroup.unwrap();
     cluster.until("the group", async || group().await.status == Some(NodegroupStatus::Active)).await;
@@ -91,54 +51,12 @@ async fn a_managed_group_follows_its_auto_scaling_group_and_eks_drains_its_nodes
 async fn an_instance_joins_only_once_a_real_one_would_and_waits_for_its_hook() {
     let cluster = Sandbox::shared().cluster("homespun").await;
     let aws = &cluster.aws;
-    let (ec2, iam, scaling) =
-        (aws_sdk_ec2::Client::new(aws), aws_sdk_iam::Client::new(aws), aws_sdk_autoscaling::Client::new(aws));
-    let made = create_by_hand(&cluster).await;
-    let network = made.resources_vpc_config.unwrap();
-    let node_role = role(&cluster, "ec2", &NODE_POLICIES).await;
-    iam.create_instance_profile().instance_profile_name("homespun").send().await.unwrap();
-    iam.add_role_to_instance_profile()
-        .instance_profile_name("homespun")
-        .role_name("homespun-ec2")
-        .send()
-        .await
-        .unwrap();
+    let (ec2, scaling) = (aws_sdk_ec2::Client::new(aws), aws_sdk_autoscaling::Client::new(aws));
+    let made = by_hand::control_plane(&cluster, AuthenticationMode::Api).await;
+    let network = made.resources_vpc_config.clone().unwrap();
     let own_group = ec2.create_security_group().group_name("homespun").description("Nodes").set_vpc_id(network.vpc_id);
     let own_group = own_group.send().await.unwrap().group_id.unwrap();
-
-    let bootstrap = json!({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": {"cluster": {
-        "name": "homespun",
-        "apiServerEndpoint": made.endpoint,
-        "certificateAuthority": made.certificate_authority.unwrap().data,
-        "cidr": made.kubernetes_network_config.unwrap().service_ipv4_cidr,
-    }}});
-    let image = "/aws/service/eks/optimized-ami/1.34/amazon-linux-2023/x86_64/standard/recommended/image_id";
-    let image = aws_sdk_ssm::Client::new(aws).get_parameter().name(image).send().await.unwrap().parameter.unwrap();
-    let data = RequestLaunchTemplateData::builder()
-        .set_image_id(image.value)
-        .instance_type(InstanceType::M5Large)
-        .security_group_ids(&own_group)
-        .iam_instance_profile(LaunchTemplateIamInstanceProfileSpecificationRequest::builder().name("homespun").build())
-        .user_data(BASE64_STANDARD.encode(bootstrap.to_string()));
-    ec2.create_launch_template()
-        .launch_template_name("homespun")
-        .launch_template_data(data.build())
-        .send()
-        .await
-        .unwrap();
-    let hook = LifecycleHookSpecification::builder().lifecycle_hook_name("hold");
-    scaling
-        .create_auto_scaling_group()
-        .auto_scaling_group_name("homespun")
-        .launch_template(LaunchTemplateSpecification::builder().launch_template_name("homespun").build())
-        .vpc_zone_identifier(SUBNETS.join(","))
-        .min_size(1)
-        .max_size(1)
-        .tags(Tag::builder().key("kubernetes.io/cluster/homespun").value("owned").propagate_at_launch(true).build())
-        .lifecycle_hook_specification_list(hook.lifecycle_transition("autoscaling:EC2_INSTANCE_TERMINATING").build())
-        .send()
-        .await
-        .unwrap();
+    let node_role = by_hand::plain_group(&cluster, &made, &own_group, Some("hold")).await;
 
     let stuck_on = async |problem: &str| {
         let has_it = |machine: &drover_tests::sandbox::Machine| machine.problem.iter().any(|it| it.contains(problem));
@@ -174,7 +92,7 @@ async fn a_stopped_sandbox_leaves_no_process_or_file() {
         commands.flatten().filter(|command| String::from_utf8_lossy(command).contains(dir.to_str().unwrap())).count()
     };
     let cluster = sandbox.cluster("leftover").await;
-    create_by_hand(&cluster).await;
+    by_hand::control_plane(&cluster, AuthenticationMode::Api).await;
     sandbox.fire_schedule().await;
     assert!(processes() >= 6, "the emulator and a control plane");
 

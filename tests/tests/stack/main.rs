@@ -1,5 +1,8 @@
 //! Scenarios on the deployed stack. They share one sandbox, each with a cluster name of its own.
 
+mod adoption;
+mod by_hand;
+mod day_two;
 mod demo;
 mod emulator;
 mod nodes;

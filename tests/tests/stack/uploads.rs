@@ -23,18 +23,18 @@ async fn tier(cluster: &Cluster<'_>) -> String {
     node_group(cluster).await.labels.unwrap()["tier"].clone()
 }
 
-async fn assert_no_writes(cluster: &Cluster<'_>, skip: usize) {
+pub async fn assert_no_writes(cluster: &Cluster<'_>, skip: usize) {
     let writes = cluster.writes(skip).await;
     assert!(writes.is_empty(), "unexpected writes:\n{}", writes.iter().join("\n"));
 }
 
-async fn assert_nothing_was_denied(cluster: &Cluster<'_>) {
+pub async fn assert_nothing_was_denied(cluster: &Cluster<'_>) {
     let denied = cluster.calls().await.into_iter().filter(|call| call.denied()).join("\n");
     assert!(denied.is_empty(), "IAM denied:\n{denied}");
 }
 
 /// Fires the schedule, and waits until `reconcile` has looked at the cluster again and ended.
-async fn scheduled_pass(cluster: &Cluster<'_>) {
+pub async fn scheduled_pass(cluster: &Cluster<'_>) {
     let before = cluster.calls().await.len();
     cluster.sandbox.fire_schedule().await;
     let looked =

@@ -84,5 +84,9 @@ async fn wake_loops(context: &Context, cluster: &str, record: &Record) -> Result
     if inventory.reachable || record.ending.is_some() {
         context.wake(Loop::Rotate, cluster).await?;
     }
+    // Its pass hands back any pod that a crash left held.
+    if inventory.reachable {
+        context.wake(Loop::Drain, cluster).await?;
+    }
     context.wake(Loop::Reconcile, cluster).await
 }

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fmt};
 use aws_sdk_ec2::types::{
     IpPermission, IpRange, Ipv6Range, PrefixListId, ResourceType, SecurityGroupRule, UserIdGroupPair,
 };
-use drover_cloud::{Result, ResultExt};
+use drover_cloud::{Error, Result, ResultExt};
 use drover_spec::{Direction, Pairs, Protocol, Rule};
 use itertools::Itertools;
 
@@ -227,7 +227,17 @@ impl Kind for SecurityGroup {
     }
 
     async fn delete(scope: &Scope<'_>, live: &Live<Self>) -> Result<()> {
-        scope.aws.ec2().delete_security_group().group_id(&live.id).send().await?;
-        Ok(())
+        let deleted = scope.aws.ec2().delete_security_group().group_id(&live.id).send().await;
+        if deleted.unless(|error| error.is("DependencyViolation"))?.is_some() {
+            return Ok(());
+        }
+        // EC2 does not say what the dependency is.
+        let request = scope.aws.ec2().describe_network_interfaces().filters(ec2::filter("group-id", [&live.id]));
+        let interfaces = request.into_paginator().items().send().try_collect().await?;
+        let users = interfaces.iter().filter_map(|interface| interface.network_interface_id()).take(5).join(", ");
+        Err(Error::passing(format!(
+            "it is still used by {}",
+            if users.is_empty() { "a rule of another group" } else { &users }
+        )))
     }
 }
