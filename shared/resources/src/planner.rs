@@ -69,7 +69,7 @@ impl<K> Want<K> {
     }
 
     /// Keeps the tags that mark what a live resource is, for one that the spec no longer describes.
-    pub fn as_it_is(self, live: &Live<K>) -> Self
+    pub fn keeping(self, live: &Live<K>) -> Self
     where
         K: Kind,
     {

@@ -93,6 +93,7 @@ world! {
     role_annotations: RoleAnnotation,
     account_maps: AccountMap,
     exposures: Exposure,
+    disruption_budgets: DisruptionBudget,
     balancers: Balancer,
     function_rights: FunctionRights,
     hooks: Hooks,

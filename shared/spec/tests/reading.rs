@@ -37,7 +37,8 @@ fn with_group(settings: &str) -> String {
 #[test]
 fn defaults_are_the_safe_ones() {
     let written = spec(&format!("{MINIMAL}nodeGroups: [{GROUP}]")).written_out();
-    let pick = |pointers: &[&str]| pointers.iter().map(|it| format!("{it} = {}", written.pointer(it).unwrap())).join("\n");
+    let pick =
+        |pointers: &[&str]| pointers.iter().map(|it| format!("{it} = {}", written.pointer(it).unwrap())).join("\n");
     insta::assert_snapshot!(pick(&[
         "/controlPlane/logging",
         "/controlPlane/supportType",
@@ -106,14 +107,18 @@ nodeGroups:
     ));
     let describe = |group: drover_spec::NodeGroup| {
         let lifetime = group.max_lifetime.map(|it| it.to_string());
-        format!("{} {:?} {:?} {:?} {lifetime:?}", group.name, group.instance_types, group.availability_zones, group.labels)
+        format!(
+            "{} {:?} {:?} {:?} {lifetime:?}",
+            group.name, group.instance_types, group.availability_zones, group.labels
+        )
     };
     insta::assert_snapshot!(spec.groups().into_iter().map(describe).join("\n"));
 }
 
 #[test]
 fn every_problem_shows_at_once_at_its_place() {
-    let text = MINIMAL.replace("endpoint: public", "endpoint: public\n  logging: {retentionDays: 45}\n  observeOnly: true");
+    let text =
+        MINIMAL.replace("endpoint: public", "endpoint: public\n  logging: {retentionDays: 45}\n  observeOnly: true");
     insta::assert_snapshot!(problems(format!(
         "{text}nodeDefaults:
   volumesize: 20
@@ -125,7 +130,7 @@ nodeGroups:
     maxSize: 2
     labels: {{node-role.kubernetes.io/web: 'true'}}
     asgSuspendProcesses: [AZRebalance]
-  - name: WEB
+  - name: other
     instanceTypes: [m5.large]
     minSize: 0
     maxSize: 1
@@ -150,7 +155,10 @@ fn each_mistake_has_its_own_message() {
         ("patch version", MINIMAL.replace("1.30", "1.30.2")),
         ("placeholder", MINIMAL.replace("vpc-0a1b2c3d4e5f60718", "${VPC_ID}")),
         ("no admin", MINIMAL.replace("[arn:aws:iam::111122223333:role/Admin]", "[]")),
-        ("a session for an admin", MINIMAL.replace("iam::111122223333:role/Admin", "sts::111122223333:assumed-role/Admin/me")),
+        (
+            "a session for an admin",
+            MINIMAL.replace("iam::111122223333:role/Admin", "sts::111122223333:assumed-role/Admin/me"),
+        ),
         ("misspelt section", format!("{MINIMAL}nodedefaults: {{}}\n")),
         ("taints as a mapping", with_group("taints: {dedicated: 'ci:NoSchedule'}")),
         ("text in a label", with_group("labels: {a: 'b, --evil=$(x)'}")),
@@ -163,7 +171,8 @@ fn each_mistake_has_its_own_message() {
 
 #[test]
 fn what_is_past_a_limit_is_refused() {
-    let laughs = (1..10).map(|level| format!("x-{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 10].join(", ")));
+    let laughs =
+        (1..10).map(|level| format!("x-{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 10].join(", ")));
     let long_text = format!("x-0: &a0 {}\nx-1: [{}]\n", "a".repeat(500_000), ["*a0"; 5000].join(", "));
     let many_labels = (0..5000).map(|index| format!("k{index}: v")).join(", ");
     let many_groups = |count: usize| (0..count).map(|index| GROUP.replace("main", &format!("g{index}"))).join(", ");
@@ -172,7 +181,10 @@ fn what_is_past_a_limit_is_refused() {
         (format!("{}{}", "[".repeat(40), "]".repeat(40)), "may nest 32 deep"),
         (format!("x-0: &a0 a\n{}", laughs.collect::<String>()), "once its aliases are expanded"),
         (long_text, "once its aliases are expanded"),
-        (format!("{MINIMAL}nodeDefaults: {{labels: {{{many_labels}}}}}\nnodeGroups: [{}]", many_groups(30)), "once each holds `nodeDefaults`"),
+        (
+            format!("{MINIMAL}nodeDefaults: {{labels: {{{many_labels}}}}}\nnodeGroups: [{}]", many_groups(30)),
+            "once each holds `nodeDefaults`",
+        ),
         (format!("{MINIMAL}nodeGroups: [{}]", many_groups(31)), "EKS allows 30"),
         (format!("{MINIMAL}nodeGroups: [{}]", many_groups(101)), "the limit is 100"),
     ];

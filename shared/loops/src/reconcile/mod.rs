@@ -36,10 +36,11 @@ impl Pass for Reconcile {
             return Ok(Next::Done);
         }
         let mut journal = Journal::new(&context.store, cluster, before.clone(), &record);
-        if let Some(pause) = record.active_pause(&context.store, now).await? {
+        // `drover resume` wakes the loop, and the schedule does once a pause has run out.
+        if record.active_pause(&context.store, now).await?.is_some() {
             journal.inventory.state = State::Paused;
             journal.save().await?;
-            return Ok(Next::Wait(pause.until.duration_since(now).min(SignedDuration::from_hours(24)).unsigned_abs()));
+            return Ok(Next::Done);
         }
         // Rotation needs its access to take its marks back.
         if end == Some(End::Release) && !drover_nodes::has_let_go(&context.store, cluster).await? {

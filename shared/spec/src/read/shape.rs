@@ -80,8 +80,8 @@ impl Shaper {
             shaped.extend(value.map(|value| (key.to_owned(), value)));
         }
         for key in words(&schema["required"]).filter(|key| !given.contains(key)) {
-            let choices = words(&schema["properties"][key]["enum"]).map(|word| format!("`{word}`")).join(" or ");
-            let hint = (!choices.is_empty()).then(|| format!("write {choices}"));
+            let choices = words(&schema["properties"][key]["enum"]).map(|word| format!("`{word}`")).join(", ");
+            let hint = (!choices.is_empty()).then(|| format!("it takes {choices}"));
             self.problems.push(Problem { hint, ..Problem::new(path, format!("`{key}` is required")) });
         }
         shaped.into()

@@ -48,8 +48,19 @@ impl Node {
                 enforce_alias_anchor_ratio: false,
             },
         };
-        let raw = serde_saphyr::from_str_with_options(text, options).map_err(syntax_problem)?;
-        Ok(Self::spelled(raw, text))
+        // This leaves out empty documents, such as the one after a closing `---`.
+        let mut documents =
+            serde_saphyr::from_multiple_with_options(text, options).map_err(syntax_problem)?.into_iter();
+        match (documents.next(), documents.next().map(|second| Self::spelled(second, text))) {
+            (Some(only), None) => Ok(Self::spelled(only, text)),
+            (_, Some(second)) => Err(Problem {
+                position: Some(second.at),
+                ..Problem::new("", "a second YAML document starts here, and a file holds one cluster")
+            }),
+            (None, None) => {
+                Err(Problem::new("", "the file is empty").hint("`drover init` prints a spec to start from"))
+            }
+        }
     }
 
     fn spelled(raw: Spanned<Raw>, source: &str) -> Self {

@@ -110,7 +110,7 @@ fn unused_name(planner: &Planner, group: &NodeGroup, shape: &Shape) -> String {
 
 pub fn keep(planner: &mut Planner, live: &Live<ManagedGroup>, duty: Duty) -> Option<Fleet> {
     let state = ManagedGroup { sizes: sizes(planner, duty, Some(live.state.sizes)), ..live.state.clone() };
-    planner.want(Want::new(&live.name, state).as_it_is(live));
+    planner.want(Want::new(&live.name, state).keeping(live));
     tag_scaling_group(planner, live, duty)
 }
 

@@ -48,7 +48,7 @@ pub fn want<'a>(
 pub fn keep(planner: &mut Planner, live: &Live<ScalingGroup>, duty: Duty) -> Option<Fleet> {
     let state = ScalingGroup { sizes: sizes(planner, duty, Some(live.state.sizes)), ..live.state.clone() };
     let tags = scaling_tags(planner.inputs.spec.name(), duty);
-    planner.want(Want::new(&live.name, state).as_it_is(live).tags(tags).pruning(AUTOSCALER_TAGS));
+    planner.want(Want::new(&live.name, state).keeping(live).tags(tags).pruning(AUTOSCALER_TAGS));
     Some(hook(planner, live))
 }
 
