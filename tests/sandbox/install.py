@@ -17,6 +17,9 @@ KUBERNETES = [
     "kubernetes-helm==4.2.0",
 ]
 
+# Large, and only a benchmark needs it: `install.py terraform` adds it.
+TERRAFORM = ["terraform==1.15.5", "terraform-provider-aws==6.46.0"]
+
 # Separate environments, because SAM and the AWS CLI each pin their own botocore.
 ENVIRONMENTS = {
     "emulator": [
@@ -75,6 +78,8 @@ def main() -> None:
         ensure("deny", ["cargo-deny==0.19.0"], conda_install)
         for name, pins in ENVIRONMENTS.items():
             ensure(name, pins, pip_install)
+        if "terraform" in sys.argv[1:]:
+            ensure("terraform", TERRAFORM, conda_install)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,9 @@ use aws_sdk_autoscaling::error::ProvideErrorMetadata;
 use aws_sdk_eks::types::{AuthenticationMode, NodegroupStatus};
 use drover_tests::kubernetes::Workload;
 use drover_tests::sandbox::Sandbox;
+use serde_json::json;
 
-use crate::by_hand;
+use crate::by_hand::{self, SUBNETS};
 
 #[tokio::test]
 async fn a_managed_group_follows_its_auto_scaling_group_and_eks_drains_its_nodes() {

@@ -78,15 +78,12 @@ async fn wake_loops(context: &Context, cluster: &str, record: &Record) -> Result
     if record.accepted.is_none() || ended {
         return Ok(());
     }
+    // Its pass hands back any pod that a crash left held.
     if inventory.reachable {
         context.wake(Loop::Drain, cluster).await?;
     }
     if inventory.reachable || record.ending.is_some() {
         context.wake(Loop::Rotate, cluster).await?;
-    }
-    // Its pass hands back any pod that a crash left held.
-    if inventory.reachable {
-        context.wake(Loop::Drain, cluster).await?;
     }
     context.wake(Loop::Reconcile, cluster).await
 }

@@ -1,6 +1,7 @@
 //! Runs the benchmarks behind docs/performance.md. Exits 1 if one misses its target.
 
 mod drain;
+mod provisioning;
 mod rotation;
 mod storm;
 
@@ -22,6 +23,7 @@ enum Benchmark {
     Drain,
     Storm,
     Rotation,
+    Provisioning,
 }
 
 #[tokio::main]
@@ -31,6 +33,7 @@ async fn main() -> Result<ExitCode> {
     for benchmark in benchmark.map_or(Benchmark::value_variants().to_vec(), |one| vec![one]) {
         met &= match benchmark {
             Benchmark::Drain => drain::run(&scenes).await?,
+            Benchmark::Provisioning => provisioning::run(&scenes).await?,
             Benchmark::Storm => storm::run(&scenes).await?,
             Benchmark::Rotation => rotation::run(&scenes).await?,
         };
