@@ -3,7 +3,7 @@
 use aws_config::sts::AssumeRoleProvider;
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_autoscaling::error::ProvideErrorMetadata;
-use aws_sdk_eks::types::{AuthenticationMode, NodegroupStatus};
+use aws_sdk_eks::types::{AuthenticationMode, NodegroupStatus, VpcConfigRequest};
 use drover_tests::kubernetes::Workload;
 use drover_tests::sandbox::Sandbox;
 use serde_json::json;
