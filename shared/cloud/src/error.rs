@@ -57,6 +57,11 @@ impl Error {
         self.code.as_deref() == Some(code)
     }
 
+    /// Whether the service surely did nothing.
+    pub fn was_refused(&self) -> bool {
+        self.code.as_deref().is_some_and(|code| self.class == Class::Permanent || PASSING_CODES.contains(&code))
+    }
+
     /// Many failures share a code and differ only in their words.
     pub fn says(&self, code: &str, words: &str) -> bool {
         self.is(code) && self.message.contains(words)

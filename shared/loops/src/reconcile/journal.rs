@@ -110,8 +110,8 @@ impl<'a> Journal<'a> {
             Err(error) => {
                 tracing::warn!(address, action = ?step.action, %error, "a step failed");
                 memory.failing.entry(address.clone()).or_insert(now);
-                // Without an answer from AWS, the resource may have been made all the same.
-                if error.code.is_some() {
+                // After a timeout or a fault of the server, the resource may have been made all the same.
+                if error.was_refused() {
                     memory.creating.remove(&address);
                 }
                 self.failures.insert(address, error);
