@@ -102,3 +102,26 @@ def create_security_group(request: Json) -> None:
     allowed = "._-:/()#,@[]+=&;{}!$* "
     if not all(c.isascii() and (c.isalnum() or c in allowed) for c in request["Description"]):
         raise AwsError("InvalidParameterValue", "Invalid security group description.")
+
+
+def _describe_rules(rules: list[Any], request: Json) -> Json:
+    """moto changes a rule's description only if its peer is an address range."""
+    for asked in request["IpPermissions"]:
+        ports = (asked.get("FromPort"), asked.get("ToPort"))
+        alike = (r for r in rules if r.ip_protocol == asked["IpProtocol"])
+        peers = [r.ip_range or r.source_group for r in alike if ports in ((r.from_port, r.to_port), (None, None))]
+        for wanted in (peer for key in ("IpRanges", "Ipv6Ranges", "UserIdGroupPairs") for peer in asked.get(key, [])):
+            for peer in peers:
+                if all(peer.get(key) == wanted.get(key) for key in ("CidrIp", "CidrIpv6", "GroupId")):
+                    peer["Description"] = wanted.get("Description")
+    return {"Return": True}
+
+
+@operation
+def update_security_group_rule_descriptions_ingress(request: Json) -> Json:
+    return _describe_rules(security_group(request["GroupId"]).ingress_rules, request)
+
+
+@operation
+def update_security_group_rule_descriptions_egress(request: Json) -> Json:
+    return _describe_rules(security_group(request["GroupId"]).egress_rules, request)

@@ -6,6 +6,7 @@ mod day_two;
 mod demo;
 mod emulator;
 mod nodes;
+mod provisioning;
 mod rights;
 mod terminal;
 mod uploads;
