@@ -40,7 +40,10 @@ pub fn want(planner: &mut Planner, provider: Option<&Ref>) -> Addons {
         let pin = addon.version.as_deref().filter(|_| !planner.is_behind());
         let (wanted, gate) = match choose(pin, live.map(|live| live.version.as_str()), chosen_for == version, &offered)
         {
-            Some(wanted) => (wanted, Gate::Open),
+            Some(goal) => match live.filter(|_| name == VPC_CNI) {
+                Some(live) => (next_minor(&live.version, goal, &offered), Gate::Open),
+                None => (goal, Gate::Open),
+            },
             None => (String::new(), Gate::Blocked(format!("EKS offers no version of it for Kubernetes {version}"))),
         };
         // EKS cannot take a role away from an add-on.
@@ -72,4 +75,35 @@ fn choose(pin: Option<&str>, live: Option<&str>, is_current: bool, offered: &Add
         }
     };
     chosen.map(String::from)
+}
+
+/// The next version on the way to `goal`, for the CNI, which AWS supports moving only one minor version at a time.
+fn next_minor(live: &str, goal: String, offered: &AddonVersions) -> String {
+    let minor = |version: &str| numbers(version).into_iter().take(2).collect::<Vec<_>>();
+    let (from, to) = (minor(live), minor(&goal));
+    let between = offered.all.iter().filter(|version| {
+        let this = minor(version);
+        (from < this && this < to) || (to < this && this < from)
+    });
+    // Of equals, the first is taken, and they are listed newest first.
+    let nearest = between.min_by_key(|version| minor(version).last().zip(from.last()).map(|(a, b)| a.abs_diff(*b)));
+    nearest.cloned().unwrap_or(goal)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cni_moves_one_minor_version_at_a_time() {
+        let all = ["v1.21.1", "v1.21.0", "v1.20.5", "v1.20.4", "v1.19.6", "v1.19.2", "v1.18.1"].map(String::from);
+        let offered = AddonVersions { all: all.into(), default: None };
+        let next = |live, goal: &str| next_minor(live, goal.into(), &offered);
+
+        assert_eq!(next("v1.18.1", "v1.21.0"), "v1.19.6");
+        assert_eq!(next("v1.19.6", "v1.21.0"), "v1.20.5");
+        assert_eq!(next("v1.20.5", "v1.21.0"), "v1.21.0");
+        assert_eq!(next("v1.21.0", "v1.21.0"), "v1.21.0");
+        assert_eq!(next("v1.21.1", "v1.19.2"), "v1.20.5");
+    }
 }

@@ -10,7 +10,7 @@ nodeGroups: [{name: main, instanceTypes: [m5.large], minSize: 0, maxSize: 1}]
 addons: [{name: aws-ebs-csi-driver}]
 iam:
   serviceAccounts:
-    - {namespace: ops, name: dns, presets: [cert-manager, external-dns]}
+    - {namespace: ops, name: dns, presets: [cert-manager, cilium, external-dns]}
     - {namespace: ops, name: scale, presets: [cluster-autoscaler, load-balancer-controller]}";
 
 #[tokio::test]
@@ -39,8 +39,10 @@ async fn a_spec_that_attaches_administrator_access_gains_nothing_beyond_it() {
     let role = Role::find("/drover/drover/greedy/", "ops-cluster").await;
 
     let state = format!("arn:aws:s3:::{}/clusters/other/record.json", cluster.sandbox.output("StateBucket"));
+    let secret = |name: &str| format!("arn:aws:secretsmanager:us-east-1:{ACCOUNT}:secret:{name}-abcdef");
     let terminate = || ask("autoscaling:TerminateInstanceInAutoScalingGroup");
     let allowed = [
+        ask("secretsmanager:GetSecretValue").on(secret("drover-registries/drover/hub")),
         terminate().owned_by("drover", "greedy"),
         ask("ec2:AttachVolume").owned_by("drover", "greedy"),
         ask("ec2:CreateNetworkInterface").owned_by("drover", "neighbour"),
@@ -63,7 +65,8 @@ async fn a_spec_that_attaches_administrator_access_gains_nothing_beyond_it() {
         ask("ssm:GetParameter"),
         ask("s3:GetObject").on(&state),
         ask("s3:PutObject").on(&state),
-        ask("secretsmanager:GetSecretValue"),
+        ask("secretsmanager:GetSecretValue").on(secret("drover/drover/other/kubeconfig")),
+        ask("secretsmanager:GetSecretValue").on(secret("drover-registries/another/hub")),
         ask("kms:Decrypt").owned_by("drover", "other"),
         ask("ec2:CreateTags").with("aws:TagKeys", json!(["Name", "drover.dev/stack"])),
         ask("ec2:DeleteTags").owned_by("drover", "greedy"),
