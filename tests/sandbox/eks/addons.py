@@ -124,7 +124,8 @@ def list_addons(request: Json) -> Json:
 def update_addon(request: Json) -> Json:
     cluster, addon = cluster_of(request), child_of(request, "addonName", Addon)
     _check(cluster, request)
-    before, after = addon.view["addonVersion"], request.get("addonVersion", addon.view["addonVersion"])
+    before: str = addon.view["addonVersion"]
+    after: str = request.get("addonVersion", before)
     if request["addonName"] == "vpc-cni" and abs(int(before.split(".")[1]) - int(after.split(".")[1])) > 1:
         raise invalid("Updating VPC-CNI can only go up or down 1 minor version at a time")
 
