@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::{
     output::{self, Format, bad_input, plain},
     remote::{self, Target},
+    render::short_name,
 };
 
 #[derive(clap::Args)]
@@ -50,13 +51,15 @@ impl Rotate {
             (_, Some(node)) => {
                 // The roster is as old as the last pass, so a node that it lacks may still be real.
                 let roster = Roster::load(&context.store, cluster).await?;
-                if !roster.nodes().any(|it| it.instance == node || it.node.as_ref() == Some(&node)) {
+                let is_named = |name: &String| *name == node || short_name(name) == node;
+                let known = roster.nodes().find(|it| it.instance == node || it.node.as_ref().is_some_and(is_named));
+                if known.is_none() {
                     output::message(format_args!(
                         "`{}` was not among the nodes at the last check; if it is not one, nothing happens",
                         plain(&node)
                     ));
                 }
-                Command::Rotate(Selection::Node(node))
+                Command::Rotate(Selection::Node(known.map_or(node, |it| it.instance.clone())))
             }
             (None, None) => Command::Rotate(Selection::All),
         };

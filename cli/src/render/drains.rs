@@ -20,7 +20,8 @@ pub fn lines(reports: &[NodeReport], now: Timestamp, width: usize) -> Vec<String
     let row = |report: &&&NodeReport| {
         vec![
             short_name(&report.node.name),
-            plain(&report.cause),
+            // What follows in brackets names the instance.
+            plain(report.cause.split(" (").next().unwrap_or_default()),
             format!("{} ago", span(now.duration_since(report.since))),
             span(took(report)),
             timeline(report, took(report), longest),

@@ -12,7 +12,7 @@ use owo_colors::{AnsiColors, OwoColorize};
 pub use self::layout::{hanging, message_width, width};
 
 /// A node's name without the domain that all of EC2's share.
-fn short_name(node: &str) -> String {
+pub fn short_name(node: &str) -> String {
     crate::output::plain(node.split('.').next().filter(|_| node.ends_with(".internal")).unwrap_or(node))
 }
 

@@ -116,7 +116,11 @@ async fn outcomes_are_published_and_a_watch_shows_the_drain() {
         sandbox.command("drover").args(["status", "announced", "--watch"]).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
     assert!(lines.next_line().await.unwrap().unwrap().starts_with("announced is "));
-    assert!(parsed(sandbox.drover(&["rotate", "announced", "--format", "json"]).await)["request"].is_string());
+    let shown_name = old.node.split('.').next().unwrap();
+    let on_roster = async || sandbox.drover(&["status", "announced"]).await.stdout.contains(&format!("{shown_name} "));
+    cluster.until("the node to show in the status", on_roster).await;
+    let asked = sandbox.drover(&["rotate", "announced", "--node", shown_name, "--format", "json"]).await;
+    assert!(parsed(asked)["request"].is_string());
 
     assert_eq!(outcome(&cluster, &queue, "Node Drained").await["instance"], old.id);
     let shown = async { while lines.next_line().await.unwrap().unwrap() != "Recent drains" {} };
