@@ -307,3 +307,48 @@ async fn a_released_cluster_runs_on_and_a_new_stack_takes_it_back() {
     assert_eq!(hooks(&cluster, &plain).await, ["drover-launch", "drover-terminate"]);
     assert_eq!(cluster.nodes(2).await.into_iter().map(|it| it.id).collect_vec(), machines);
 }
+
+#[tokio::test]
+async fn a_newer_image_is_only_reported_until_the_spec_follows_it_and_a_pin_rolls_back() {
+    let sandbox = Sandbox::start(&[]).unwrap();
+    let cluster = sandbox.cluster("imaged").await;
+    let spec = |managed: &str, plain: &str| {
+        cluster.spec(
+            &BOTH_KINDS
+                .replace("name: managed,", &format!("name: managed, {managed}"))
+                .replace("type: asg,", &format!("type: asg, {plain}")),
+        )
+    };
+    let ec2 = aws_sdk_ec2::Client::new(&cluster.aws);
+    let images = async || {
+        let ids = cluster.nodes(2).await.into_iter().map(|machine| machine.id).collect();
+        let reply = ec2.describe_instances().set_instance_ids(Some(ids)).send().await.unwrap();
+        reply
+            .reservations()
+            .iter()
+            .flat_map(|it| it.instances())
+            .map(|it| it.image_id.clone().unwrap())
+            .unique()
+            .collect_vec()
+    };
+    let group = cluster.settle(&spec("", "")).await.groups["managed"].current.clone().unwrap().managed_group;
+    let describe = aws_sdk_eks::Client::new(&cluster.aws).describe_nodegroup().cluster_name("imaged");
+    let release = describe.set_nodegroup_name(group).send().await.unwrap().nodegroup.unwrap().release_version.unwrap();
+    let (first, before) = (images().await, cluster.calls().await.len());
+
+    sandbox.publish_image().await;
+    scheduled_pass(&cluster).await;
+    cluster
+        .until("a newer image in the status", async || {
+            sandbox.drover(&["status", "imaged"]).await.stdout.contains("is newer")
+        })
+        .await;
+    assert!(cluster.writes(before).await.iter().all(|call| call.caller == "drain"), "only a launch hook may end");
+
+    cluster.settle(&spec("followLatestImage: true,", "followLatestImage: true,")).await;
+    let second = images().await;
+    assert!(second.len() == 1 && second != first, "{first:?} became {second:?}");
+
+    cluster.settle(&spec(&format!("releaseVersion: {release},"), &format!("ami: {},", first[0]))).await;
+    assert_eq!(images().await, first);
+}
