@@ -35,13 +35,21 @@ resource "aws_iam_role_policy_attachment" "service" {
   policy_arn = "arn:aws:iam::aws:policy/${each.key}"
 }
 
+resource "aws_iam_role_policy" "secrets" {
+  role = aws_iam_role.service["eks"].name
+  policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [{ Effect = "Allow", Action = ["kms:Decrypt", "kms:DescribeKey", "kms:Encrypt", "kms:ListGrants"], Resource = aws_kms_key.secrets.arn }]
+  })
+}
+
 resource "aws_eks_cluster" "this" {
   name                          = var.name
   version                       = "1.34"
   role_arn                      = aws_iam_role.service["eks"].arn
   enabled_cluster_log_types     = ["api", "audit", "authenticator"]
   bootstrap_self_managed_addons = false
-  depends_on                    = [aws_iam_role_policy_attachment.service, aws_cloudwatch_log_group.this]
+  depends_on                    = [aws_iam_role_policy_attachment.service, aws_iam_role_policy.secrets, aws_cloudwatch_log_group.this]
 
   vpc_config {
     subnet_ids              = local.subnets
