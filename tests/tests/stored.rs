@@ -9,8 +9,12 @@ use serde_json::Value;
 /// Later releases may add fields.
 fn assert_keeps(old: &Value, new: &Value, path: &str) {
     match old {
-        Value::Object(fields) => fields.iter().for_each(|(key, old)| assert_keeps(old, &new[key], &format!("{path}.{key}"))),
-        Value::Array(items) => items.iter().enumerate().for_each(|(at, old)| assert_keeps(old, &new[at], &format!("{path}[{at}]"))),
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, old)| assert_keeps(old, &new[key], &format!("{path}.{key}")))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, old)| assert_keeps(old, &new[at], &format!("{path}[{at}]")))
+        }
         _ => assert_eq!(old, new, "{path}"),
     }
 }

@@ -86,6 +86,7 @@ pub async fn import(aws: &Aws, stack: &Stack, name: &str) -> Result<Imported> {
     notes
         .push("tags and other access entries stay as they are; new nodes get only the tags that the spec lists".into());
 
+    notes.push("add `maxLifetime`, `rotation` and `drain` under `nodeDefaults`, as in any spec that tended it".into());
     let audiences = providers
         .iter()
         .flat_map(|live| &live.state.audiences)

@@ -166,6 +166,7 @@ fn each_mistake_has_its_own_message() {
         ("no effect on existing", format!("{existing}nodeGroups: [{{name: a, maxSize: 3}}]\n")),
     ];
     insta::assert_snapshot!(cases.iter().map(|(name, text)| format!("# {name}\n{}\n", problems(text))).join("\n"));
+    assert!(problems(MINIMAL.replacen(": ", ":\u{a0}", 1)).contains("line 1 has a no-break space"));
     assert!(problems(b"\xff\xfea\0").contains("not UTF-8"));
 }
 

@@ -19,6 +19,13 @@ pub fn stage(dir: &Path) -> Result<PathBuf> {
     };
     link("drover".as_ref())?;
     link("control-plane".as_ref())?;
+    // For some services, SQS among them, this AWS CLI ignores the variable and would call the real AWS.
+    let aws = format!(
+        "#!/bin/sh\nexec '{}' --endpoint-url \"${{AWS_ENDPOINT_URL:?}}\" \"$@\"\n",
+        installed("aws/bin/aws").display()
+    );
+    fs::write(built.join("aws"), aws)?;
+    fs::set_permissions(built.join("aws"), fs::Permissions::from_mode(0o755))?;
     for function in fs::read_dir(repository().join("functions"))? {
         let name = function?.file_name();
         link(name.as_ref())?;

@@ -116,7 +116,7 @@ impl Sandbox {
             ("SAM_CLI_TELEMETRY", "0"),
         ];
         environment.extend(settings.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let path = [built, installed("aws/bin"), installed("k8s/bin")].map(|folder| folder.display().to_string());
+        let path = [built, installed("k8s/bin")].map(|folder| folder.display().to_string());
         environment.insert("PATH".into(), format!("{}:{}", path.join(":"), std::env::var("PATH")?));
 
         // Without idle connections, a client belongs to no one test's runtime.

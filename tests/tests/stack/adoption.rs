@@ -50,7 +50,7 @@ async fn a_cluster_made_by_hand_is_observed_tended_and_adopted_with_no_node_roll
 
     let notes = cluster.settle(&existing("theirs", "observeOnly: true")).await.notes;
     assert!(
-        notes.contains(&format!("would tend the 2 nodes of `main`, and replace for their age {}", first[0])),
+        notes.contains(&format!("would tend `main`, of size 2, and replace for their age {}", first[0])),
         "{notes:?}"
     );
     assert!(notes.contains(&"would add access-entry/drover-drain".to_owned()), "{notes:?}");

@@ -142,3 +142,10 @@ async fn iam_weighs_paths_boundaries_tags_and_passed_roles() {
     let refused = create.resources_vpc_config(VpcConfigRequest::builder().build()).send().await.unwrap_err();
     assert!(refused.message().unwrap().contains("not authorized to perform: iam:PassRole"), "{refused:?}");
 }
+
+#[tokio::test]
+async fn the_aws_command_stays_in_the_sandbox_for_every_service() {
+    let sandbox = Sandbox::shared();
+    let queue = sandbox.output("NoticeQueue").rsplit('/').next().unwrap();
+    assert!(sandbox.run("aws", &["sqs", "list-queues"]).await.success().contains(queue));
+}

@@ -79,7 +79,7 @@ fn tend(planner: &mut Planner, entry: &NodeGroup, group: &ForeignGroup) {
             |launched| entry.max_lifetime.is_some_and(|limit| planner.inputs.now.duration_since(launched) > limit.0);
         let old = group.launches.iter().filter(|(_, launched)| is_old(*launched)).map(|(id, _)| id).sorted().join(", ");
         let replace = if old.is_empty() { String::new() } else { format!(", and replace for their age {old}") };
-        notes.push(format!("would tend the {} nodes of `{name}`{replace}", group.launches.len()));
+        notes.push(format!("would tend `{name}`, of size {}{replace}", group.launches.len()));
     }
     // A hook would hold instances for nothing until the functions can reach their nodes.
     if group.managed_group.is_none() {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_cloud::{Error, Result, ResultExt};
+use drover_cloud::{Result, ResultExt};
 use drover_store::End;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::ServiceAccount;
@@ -45,7 +45,7 @@ impl Kind for RoleAnnotation {
         let listed = scope.spec.all_service_accounts().into_iter().filter(|account| !account.pod_identity);
         let listed = listed.map(async |account| {
             let accounts = Api::<ServiceAccount>::namespaced(client.clone(), &account.namespace);
-            Ok::<_, Error>(accounts.get_metadata(&account.name).await.found()?)
+            accounts.get_metadata(&account.name).await.found()
         });
         let listed = try_join_all(listed).await?.into_iter().flatten();
         let marked =

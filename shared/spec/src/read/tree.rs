@@ -49,8 +49,9 @@ impl Node {
             },
         };
         // This leaves out empty documents, such as the one after a closing `---`.
-        let mut documents =
-            serde_saphyr::from_multiple_with_options(text, options).map_err(syntax_problem)?.into_iter();
+        let mut documents = serde_saphyr::from_multiple_with_options(text, options)
+            .map_err(|error| syntax_problem(&error, text))?
+            .into_iter();
         match (documents.next(), documents.next().map(|second| Self::spelled(second, text))) {
             (Some(only), None) => Ok(Self::spelled(only, text)),
             (_, Some(second)) => Err(Problem {
@@ -164,13 +165,18 @@ fn limits() -> String {
     format!("a spec may nest {MAX_DEPTH} deep and expand to {MAX_VALUES} values and {} MiB", MAX_EXPANDED_BYTES >> 20)
 }
 
-fn syntax_problem(error: serde_saphyr::Error) -> Problem {
+fn syntax_problem(error: &serde_saphyr::Error, text: &str) -> Problem {
     let problem = if error.budget_breach().is_some() {
         Problem::new("", "the file is too deep or too large once its aliases are expanded").hint(limits())
     } else {
         Problem::new("", serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, error.original_error()))
     };
-    Problem { position: error.location().map(position), ..problem }
+    // Text pasted from a web page often has one, and it cannot be seen.
+    let pasted = text.lines().position(|line| line.contains('\u{a0}'));
+    let hint =
+        problem.hint.clone().or(pasted
+            .map(|index| format!("line {} has a no-break space, which YAML does not take for a space", index + 1)));
+    Problem { position: error.location().map(position), hint, ..problem }
 }
 
 /// Any YAML value, with the place of everything in it.
