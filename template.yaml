@@ -131,6 +131,16 @@ Resources:
       PublicAccessBlockConfiguration:
         { BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true }
 
+  # Boot configurations hold a cluster's keys, so no function and neither policy for people may read them.
+  BootBucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      VersioningConfiguration: { Status: Enabled }
+      PublicAccessBlockConfiguration:
+        { BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true }
+
   # The functions get this value in their environment; the command line reads the parameter.
   Settings:
     Type: AWS::SSM::Parameter
@@ -141,6 +151,7 @@ Resources:
         - >-
           {"name": "${AWS::StackName}", "partition": "${AWS::Partition}", "account": "${AWS::AccountId}",
           "region": "${AWS::Region}", "specBucket": "${SpecBucket}", "stateBucket": "${StateBucket}",
+          "bootBucket": "${BootBucket}",
           "queueUrl": "${Notices}", "rolePath": "${RolePath}", "boundary": "${BoundaryArn}",
           "passableRoles": "${Passable}", "adoptableClusters": "${Adoptable}",
           "securityGroup": "${FunctionSecurityGroup}", "egressCidrs": "${Egress}",
@@ -387,6 +398,9 @@ Resources:
               - !Sub ${StateBucket.Arn}/loops/*
               - !Sub ${StateBucket.Arn}/pause.json
           - Effect: Allow
+            Action: s3:ListBucketVersions
+            Resource: !GetAtt BootBucket.Arn
+          - Effect: Allow
             Action: ssm:GetParameter
             Resource:
               - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/drover/${AWS::StackName}/*
@@ -428,8 +442,11 @@ Resources:
               - eks:ListInsights
               - eks:ListNodegroups
               - eks:ListPodIdentityAssociations
+              - elasticloadbalancing:DescribeListeners
               - elasticloadbalancing:DescribeLoadBalancers
               - elasticloadbalancing:DescribeTags
+              - elasticloadbalancing:DescribeTargetGroupAttributes
+              - elasticloadbalancing:DescribeTargetGroups
               - iam:GetInstanceProfile
               - iam:GetOpenIDConnectProvider
               - iam:GetRole
@@ -446,6 +463,8 @@ Resources:
               - kms:ListResourceTags
               - logs:DescribeLogGroups
               - logs:ListTagsForResource
+              - route53:GetHostedZone
+              - route53:ListResourceRecordSets
             Resource: "*"
 
   WriterPolicy:
@@ -512,6 +531,57 @@ Resources:
               "Null": { aws:ResourceTag/drover.dev/stack: "false" }
               StringNotEquals: { aws:ResourceTag/drover.dev/stack: !Ref AWS::StackName }
 
+  ApiBalancerPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: What reconcile needs for the load balancer and name of a control plane on EC2
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: CreateTaggedAsOurs
+            Effect: Allow
+            Action:
+              - elasticloadbalancing:CreateListener
+              - elasticloadbalancing:CreateLoadBalancer
+              - elasticloadbalancing:CreateTargetGroup
+            Resource: "*"
+            Condition:
+              StringEquals: { aws:RequestTag/drover.dev/stack: !Ref AWS::StackName }
+          - Effect: Allow
+            Action: elasticloadbalancing:AddTags
+            Resource: "*"
+            Condition:
+              StringEquals: { elasticloadbalancing:CreateAction: [CreateListener, CreateLoadBalancer, CreateTargetGroup] }
+          - Sid: ChangeWhatIsOurs
+            Effect: Allow
+            Action:
+              - elasticloadbalancing:AddTags
+              - elasticloadbalancing:DeleteLoadBalancer
+              - elasticloadbalancing:DeleteTargetGroup
+              - elasticloadbalancing:ModifyListener
+              - elasticloadbalancing:ModifyTargetGroup
+              - elasticloadbalancing:ModifyTargetGroupAttributes
+              - elasticloadbalancing:RemoveTags
+              - elasticloadbalancing:SetSecurityGroups
+              - elasticloadbalancing:SetSubnets
+            Resource: "*"
+            Condition:
+              StringEquals: { aws:ResourceTag/drover.dev/stack: !Ref AWS::StackName }
+          # Elastic Load Balancing reads these in its caller's name.
+          - Effect: Allow
+            Action: [ec2:DescribeAccountAttributes, ec2:GetSecurityGroupsForVpc]
+            Resource: "*"
+          - Effect: Allow
+            Action: iam:CreateServiceLinkedRole
+            Resource: "*"
+            Condition:
+              StringEquals: { iam:AWSServiceName: elasticloadbalancing.amazonaws.com }
+          - Effect: Allow
+            Action: route53:ChangeResourceRecordSets
+            Resource: !Sub arn:${AWS::Partition}:route53:::hostedzone/*
+            Condition:
+              ForAllValues:StringEquals: { route53:ChangeResourceRecordSetsRecordTypes: [CNAME] }
+
   IntakeRole:
     Type: AWS::IAM::Role
     Properties:
@@ -537,7 +607,7 @@ Resources:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{ Effect: Allow, Principal: { Service: lambda.amazonaws.com }, Action: "sts:AssumeRole" }]
-      ManagedPolicyArns: [!Ref FunctionPolicy, !Ref ReaderPolicy]
+      ManagedPolicyArns: [!Ref FunctionPolicy, !Ref ReaderPolicy, !Ref ApiBalancerPolicy]
       Policies:
         - PolicyName: state
           PolicyDocument:
@@ -768,6 +838,7 @@ Resources:
                   - ec2:DescribeImages
                   - ec2:DescribeInstances
                   - eks:DescribeNodegroup
+                  - elasticloadbalancing:DescribeTargetHealth
                 Resource: "*"
               - Effect: Allow
                 Action: ssm:GetParameter
@@ -980,6 +1051,10 @@ Resources:
             Effect: Allow
             Action: secretsmanager:GetSecretValue
             Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:drover-registries/${AWS::StackName}/*
+          - Sid: OnlyItsOwnBootConfiguration
+            Effect: Allow
+            Action: s3:GetObjectVersion
+            Resource: !Join ["/", [!GetAtt BootBucket.Arn, "${aws:PrincipalTag/drover.dev/boot}"]]
           - Sid: KeysOnlyForDisks
             Effect: Allow
             Action: [kms:CreateGrant, kms:Decrypt, kms:Encrypt, kms:GenerateDataKey*, kms:ReEncrypt*]
@@ -1303,6 +1378,9 @@ Outputs:
   StateBucket:
     Description: Drover's own records
     Value: !Ref StateBucket
+  BootBucket:
+    Description: Upload the boot configurations of ec2 clusters here, as <cluster>/<file>
+    Value: !Ref BootBucket
   NoticeQueue:
     Description: The queue of events about instances
     Value: !Ref Notices

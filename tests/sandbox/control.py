@@ -8,11 +8,11 @@ from uuid import uuid4
 
 from ministack.services import s3, stepfunctions
 
-from . import events, faults, functions, iam, journal, stacks
+from . import events, faults, functions, iam, journal, load_balancers, self_hosted, stacks
 from .autoscaling.group import group_of, groups
 from .ec2 import catalog, instances
 from .eks import nodes
-from .eks.state import clusters
+from .eks.state import Cluster, clusters
 from .world import Json, background, delays, later
 
 commands: dict[str, Callable[..., Any]] = {}
@@ -65,7 +65,27 @@ def permits(role: str, questions: list[Json]) -> list[bool]:
 
 @command
 def access(cluster: str) -> Json | None:
-    return (clusters[cluster].plane.access or None) if cluster in clusters else None
+    found = clusters.get(cluster) or self_hosted.clusters.get(cluster)
+    return (found.plane.access or None) if found else None
+
+
+@command
+def host(cluster: str) -> None:
+    """Starts the API that the members of a control plane on EC2 would run."""
+    self_hosted.clusters[cluster] = Cluster("", {"name": cluster})
+    background(self_hosted.clusters[cluster].plane.start())
+
+
+@command
+def readable_boot_files(instance: str) -> list[str]:
+    found = instances.find(instance)
+    bucket = self_hosted.pointer(found)[0]
+    return [key for key in s3._buckets[bucket]["objects"] if self_hosted.may_read(found, bucket, key)]
+
+
+@command
+def fail_health_checks(ids: list[str]) -> None:
+    load_balancers.failing.update(ids)
 
 
 @command
@@ -221,5 +241,5 @@ def discard(cluster: str) -> None:
         del groups[group.name]
     for instance in [i for i in instances.instances.values() if nodes.cluster_name(i) == cluster]:
         instances.instances.pop(instance.id).state = "terminated"
-    if cluster in clusters:
-        background(clusters.pop(cluster).plane.stop())
+    if found := clusters.pop(cluster, None) or self_hosted.clusters.pop(cluster, None):
+        background(found.plane.stop())

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -115,6 +116,14 @@ def allows(role: Json, *actions: str, resource: str = "*", keys: Json | None = N
         )
         for action in actions
     )
+
+    def filled(statement: Any) -> Any:
+        """MiniStack knows no policy variables."""
+        variable = re.compile(r"\$\{(.+?)\}")
+        resources = [variable.sub(lambda found: known.get(found[1], found[0]), it) for it in statement.resources]
+        return replace(statement, resources=resources)
+
+    boundary = [[[filled(statement) for statement in policy] for policy in limit] for limit in boundary]
     return all(iam_evaluator.evaluate(c, policies, *boundary).decision == "Allow" for c in contexts)
 
 

@@ -10,6 +10,9 @@ from .api import AwsError, operation_of
 from .world import ACCOUNT, REGION, Json, delays
 
 operation = operation_of("elasticloadbalancing")
+backend = elbv2_backends[ACCOUNT][REGION]
+# The targets that a test has made fail their health checks.
+failing: set[str] = set()
 
 
 @dataclass
@@ -22,11 +25,11 @@ _targets: defaultdict[str, dict[tuple[str, int], _Target]] = defaultdict(dict)
 
 
 def exists(group: str) -> bool:
-    return group in elbv2_backends[ACCOUNT][REGION].target_groups
+    return group in backend.target_groups
 
 
 def _key(group: str, target: Json) -> tuple[str, int]:
-    return target["Id"], target.get("Port") or int(elbv2_backends[ACCOUNT][REGION].target_groups[group].port or 0)
+    return target["Id"], target.get("Port") or int(backend.target_groups[group].port or 0)
 
 
 def register(group: str, target: Json) -> None:
@@ -38,7 +41,7 @@ def deregister(group: str, target: Json) -> float:
     """Returns when the target will have drained."""
     if not exists(group) or not (found := _targets[group].get(_key(group, target))):
         return 0
-    attributes = elbv2_backends[ACCOUNT][REGION].target_groups[group].attributes
+    attributes = backend.target_groups[group].attributes
     found.gone_at = min(found.gone_at, time.time() + float(attributes["deregistration_delay.timeout_seconds"]))
     return found.gone_at
 
@@ -49,7 +52,13 @@ def state(group: str, target: Json) -> str:
         return "unused"
     if found.gone_at != float("inf"):
         return "draining"
+    if target["Id"] in failing:
+        return "unhealthy"
     return "healthy" if now >= found.healthy_at else "initial"
+
+
+def healthy(group: str) -> list[tuple[str, int]]:
+    return [(name, port) for name, port in _targets[group] if state(group, {"Id": name, "Port": port}) == "healthy"]
 
 
 def _group(request: Json) -> str:

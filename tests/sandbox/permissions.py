@@ -11,7 +11,7 @@ from ministack.core import iam_evaluator
 from ministack.services import iam as iam_store
 from ministack.services import kms
 
-from . import iam
+from . import iam, load_balancers
 from .api import AwsError, Tags, tag_map
 from .autoscaling import group as scaling
 from .ec2 import tags as ec2_tags
@@ -218,8 +218,16 @@ def _events(action: str, request: Json) -> Iterator[Need]:
 
 
 def _load_balancing(action: str, request: Json) -> Iterator[Need]:
-    target = request.get("TargetGroupArn") or request.get("LoadBalancerArn") or "*"
-    yield Need(f"elasticloadbalancing:{action}", "*" if action.startswith("Describe") else target)
+    if action.startswith("Describe"):
+        yield Need(f"elasticloadbalancing:{action}")
+        return
+    named = [request[key] for key in ("TargetGroupArn", "LoadBalancerArn", "ListenerArn") if key in request]
+    asked = _asks(tag_map(request.get("Tags", [])))
+    for target in named or request.get("ResourceArns") or ["*"]:
+        tags = load_balancers.backend.tagging_service.get_tag_dict_for_resource(target)
+        yield Need(f"elasticloadbalancing:{action}", target, _has(tags, "elasticloadbalancing") | asked)
+    if action.startswith("Create") and asked:
+        yield Need("elasticloadbalancing:AddTags", "*", asked | {"elasticloadbalancing:CreateAction": action})
 
 
 _SERVICES: dict[str, Callable[[str, Json], Iterator[Need]]] = {

@@ -16,7 +16,7 @@ from hypercorn.config import Config
 from ministack import app
 from ministack.services import eventbridge, s3
 
-from . import control, functions, gateway, iam, world
+from . import control, functions, gateway, iam, self_hosted, world
 from .autoscaling import group
 from .ec2 import catalog, network
 from .ec2 import vpcs as vpc_operations  # noqa: F401
@@ -88,7 +88,7 @@ async def serve(listener: socket.socket) -> None:
 
     await stop.wait()
     functions.stop_all()
-    await asyncio.gather(*(cluster.plane.stop() for cluster in clusters.values()))
+    await asyncio.gather(*(cluster.plane.stop() for cluster in (clusters | self_hosted.clusters).values()))
     shutil.rmtree(world.host.scratch, ignore_errors=True)
     # MiniStack's threads have no way to stop.
     os._exit(0)

@@ -16,7 +16,8 @@ error. Anchors and merge keys work, and a top-level key that starts with `x-` is
 account numbers need no quotes. A length of time has a unit, as in `90s`, `12h` or `7d`.
 
 `nodeDefaults` takes any key of a node group but `name`. A spec with `controlPlane.type: existing` needs none of the keys
-that describe how to build a cluster, and refuses them.
+that describe how to build a cluster, and refuses them. One of `type: ec2` refuses those that only EKS could honour; see
+[A control plane on EC2](self-hosted.md).
 
 For completion in an editor, run `drover schema > drover.schema.json` and begin the spec with
 `# yaml-language-server: $schema=drover.schema.json`.

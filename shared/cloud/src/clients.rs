@@ -31,6 +31,7 @@ clients! {
     iam: aws_sdk_iam,
     kms: aws_sdk_kms,
     logs: aws_sdk_cloudwatchlogs,
+    route53: aws_sdk_route53,
     s3: aws_sdk_s3,
     secrets: aws_sdk_secretsmanager,
     sfn: aws_sdk_sfn,

@@ -23,7 +23,7 @@ pub struct Error {
 }
 
 /// Codes that come with a client-error status and still pass by themselves.
-const PASSING_CODES: [&str; 18] = [
+const PASSING_CODES: [&str; 19] = [
     "ConcurrentModification",
     "ConditionalRequestConflict",
     "DeleteConflict",
@@ -32,6 +32,7 @@ const PASSING_CODES: [&str; 18] = [
     "IncorrectState",
     "InvalidGroup.InUse",
     "OperationAbortedException",
+    "PriorRequestNotComplete",
     "RequestLimitExceeded",
     "RequestTimeout",
     "ResourceContention",

@@ -8,7 +8,7 @@ mod stack;
 pub use clients::Aws;
 pub use error::{Class, Error, Result, ResultExt};
 pub use kubernetes::ApiServer;
-pub use stack::{CLUSTER_TAG, FunctionRoles, GROUP_TAG, STACK_TAG, Stack};
+pub use stack::{CLUSTER_TAG, CONTROL_PLANE_TAG, FunctionRoles, GROUP_TAG, STACK_TAG, Stack};
 
 /// Converts a time from the SDK.
 pub fn timestamp(time: &aws_smithy_types::DateTime) -> jiff::Timestamp {

@@ -9,6 +9,8 @@ pub const STACK_TAG: &str = "drover.dev/stack";
 pub const CLUSTER_TAG: &str = "drover.dev/cluster";
 /// The node group in the spec that a resource serves.
 pub const GROUP_TAG: &str = "drover.dev/group";
+/// Marks an Auto Scaling group whose instances run the control plane.
+pub const CONTROL_PLANE_TAG: &str = "drover.dev/control-plane";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +21,8 @@ pub struct Stack {
     pub region: String,
     pub spec_bucket: String,
     pub state_bucket: String,
+    #[serde(default)]
+    pub boot_bucket: String,
     pub queue_url: String,
     pub role_path: String,
     pub boundary: String,

@@ -40,9 +40,9 @@ impl<'a> Targets<'a> {
         let mut scan = self.scan.lock().await;
         let groups = match scan.as_ref().filter(|(at, _)| at.elapsed() < SCAN_LIFE) {
             Some((_, groups)) => {
-                self.read(groups.iter().filter(|it| matters(it.1)).map(|it| it.0.clone()).collect()).await?
+                read(self.aws, groups.iter().filter(|it| matters(it.1)).map(|it| it.0.clone()).collect()).await?
             }
-            None => scan.insert((Instant::now(), self.read(self.candidates().await?).await?)).1.clone(),
+            None => scan.insert((Instant::now(), read(self.aws, self.candidates().await?).await?)).1.clone(),
         };
         Ok(groups.into_values().filter(matters).collect())
     }
@@ -75,16 +75,17 @@ impl<'a> Targets<'a> {
             .filter_map(|group| group.target_group_arn);
         Ok(arns.filter(|arn| !attached.contains(arn)).collect())
     }
+}
 
-    async fn read(&self, arns: Vec<String>) -> Result<BTreeMap<String, Members>> {
-        let members = |arn: String| async move {
-            let reply = self.aws.elb().describe_target_health().target_group_arn(&arn).send().await.found()?;
-            let targets = reply.and_then(|reply| reply.target_health_descriptions).unwrap_or_default().into_iter();
-            let members = targets.filter_map(|it| Some((it.target?.id?, it.target_health?.state?)));
-            Ok::<_, Error>((arn, members.filter(|(_, health)| *health != Health::Unused).collect()))
-        };
-        stream::iter(arns).map(members).buffer_unordered(PARALLEL).try_collect().await
-    }
+/// The members of each of these target groups.
+pub(crate) async fn read(aws: &Aws, arns: Vec<String>) -> Result<BTreeMap<String, Members>> {
+    let members = |arn: String| async move {
+        let reply = aws.elb().describe_target_health().target_group_arn(&arn).send().await.found()?;
+        let targets = reply.and_then(|reply| reply.target_health_descriptions).unwrap_or_default().into_iter();
+        let members = targets.filter_map(|it| Some((it.target?.id?, it.target_health?.state?)));
+        Ok::<_, Error>((arn, members.filter(|(_, health)| *health != Health::Unused).collect()))
+    };
+    stream::iter(arns).map(members).buffer_unordered(PARALLEL).try_collect().await
 }
 
 impl Traffic for Targets<'_> {

@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 
 use crate::{
     Scope,
+    brought::Brought,
     foreign::{self, ForeignGroup},
     image::{Accelerator, Hardware, ImageKind},
     kinds::ec2::filter,
@@ -27,6 +28,8 @@ pub struct Facts {
     pub function_vpc: Option<String>,
     /// The groups of an `existing` cluster.
     pub foreign_groups: Vec<ForeignGroup>,
+    /// For each group of an `ec2` cluster.
+    pub brought: BTreeMap<String, Brought>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -60,9 +63,15 @@ impl Facts {
             });
             Ok(try_join_all(each).await?.into_iter().flatten().collect())
         };
-        let ((hardware, parameters), subnets, addons, function_vpc, foreign_groups) =
-            futures::try_join!(machines(scope), subnets(scope), addons, function_vpc(scope), foreign::groups(scope))?;
-        Ok(Self { subnets, hardware, parameters, addons, function_vpc, foreign_groups })
+        let ((hardware, parameters), subnets, addons, function_vpc, foreign_groups, brought) = futures::try_join!(
+            machines(scope),
+            subnets(scope),
+            addons,
+            function_vpc(scope),
+            foreign::groups(scope),
+            Brought::gather(scope)
+        )?;
+        Ok(Self { subnets, hardware, parameters, addons, function_vpc, foreign_groups, brought })
     }
 
     pub fn image_kind(&self, group: &NodeGroup, version: Version) -> ImageKind {
@@ -119,10 +128,12 @@ async fn machines(scope: &Scope<'_>) -> Result<(BTreeMap<String, Hardware>, BTre
     let hardware = types.iter().filter_map(|info| Some((info.instance_type()?.to_string(), hardware(info)))).collect();
 
     let (facts, version) = (Facts { hardware, ..Facts::default() }, scope.version().await?);
-    let needed = groups.iter().filter(|group| group.ami.is_none()).filter_map(|group| match group.kind {
-        GroupKind::Asg => Some(facts.image_kind(group, version).id_parameter()),
-        GroupKind::Managed => {
-            facts.image_kind(group, version).release_parameter().filter(|_| group.follow_latest_image)
+    let needed = groups.iter().filter(|group| group.ami.is_none() && group.image.is_none()).filter_map(|group| {
+        match group.kind {
+            GroupKind::Asg => Some(facts.image_kind(group, version).id_parameter()),
+            GroupKind::Managed => {
+                facts.image_kind(group, version).release_parameter().filter(|_| group.follow_latest_image)
+            }
         }
     });
     let read = needed.collect::<BTreeSet<_>>().into_iter().map(async |name| {

@@ -7,6 +7,7 @@
 
 mod blueprint;
 mod boot;
+mod brought;
 mod facts;
 mod field;
 #[cfg(test)]

@@ -128,7 +128,7 @@ impl<'a> Scope<'a> {
 
     /// Whether Drover keeps objects in the cluster. Those of one that is ending go with it, or stay as they are.
     pub fn keeps_workloads(&self) -> bool {
-        self.end.is_none() && !self.spec.is_existing()
+        self.end.is_none() && !self.spec.is_existing() && !self.spec.is_self_hosted()
     }
 
     /// A client for the cluster, once it has an API.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ipnet::{IpNet, Ipv4Net};
 
-use crate::{Policies, SecurityGroups, Version, choice, forms, section};
+use crate::{Dns, HealthCheck, LoadBalancer, Policies, SecurityGroups, Version, choice, forms, section};
 
 section! {
     /// The Kubernetes API and what runs it.
@@ -18,7 +18,8 @@ section! {
         #[serde(default, rename = "publicAccessCIDRs")]
         #[schemars(with = "BTreeSet<String>", length(max = 40))]
         pub public_access_cidrs: BTreeSet<IpNet>,
-        /// Subnets for the control plane's interfaces. By default, the private subnets.
+        /// Subnets for the control plane's interfaces. By default, the private subnets. For `ec2`, those of
+        /// the load balancer: by default the public subnets, if it is public.
         #[serde(default)]
         #[schemars(with = "BTreeSet<forms::SubnetId>")]
         pub subnets: BTreeSet<String>,
@@ -58,19 +59,24 @@ section! {
         /// For `existing`: changes nothing, and reports in the status what tending would do.
         #[serde(default)]
         pub observe_only: bool,
-        /// For an `existing` cluster that is not EKS: the secret in Secrets Manager that holds a kubeconfig for it.
+        /// For `ec2`, and an `existing` cluster that is not EKS: the secret in Secrets Manager that holds a kubeconfig for it.
         /// Its name starts with `drover/<stack>/<cluster>/`.
         pub kubeconfig_secret: Option<String>,
+        pub load_balancer: Option<LoadBalancer>,
+        pub health_check: Option<HealthCheck>,
+        pub dns: Option<Dns>,
     }
 }
 
 choice! {
-    /// `eks` builds an EKS cluster. `existing` only tends the nodes of a cluster that something else built.
+    /// `eks` builds an EKS cluster. `ec2` runs the control plane on instances that boot as you say. `existing` only
+    /// tends the nodes of a cluster that something else built.
     #[derive(Default)]
     #[serde(rename_all = "lowercase")]
     pub enum ControlPlaneKind {
         #[default]
         Eks,
+        Ec2,
         Existing,
     }
 }

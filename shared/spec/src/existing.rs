@@ -66,6 +66,10 @@ impl Spec {
     /// The spec with its defaults, as a user could write it.
     pub fn written_out(&self) -> Value {
         let mut value = json!(self);
+        crate::self_hosted::prune(&mut value, self.is_self_hosted());
+        if self.is_self_hosted() {
+            return value;
+        }
         let keep = |index: usize, section: &mut Value| {
             let allowed =
                 |key: &str| if self.is_existing() { KEYS[index].1.contains(&key) } else { !OWN_KEYS.contains(&key) };

@@ -20,6 +20,7 @@ mod read;
 mod references;
 mod rules;
 mod schema;
+mod self_hosted;
 mod values;
 
 pub use access::*;
@@ -37,6 +38,7 @@ pub use problem::{Position, Problem};
 pub use read::{MAX_BYTES, Parsed, parse, read_yaml};
 pub use references::fill_references;
 pub use schema::editor_schema;
+pub use self_hosted::*;
 pub use values::*;
 
 /// Declares a mapping of the spec: camel-case keys, no unknown ones, and a schema.

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use itertools::iproduct;
 
 use crate::{
-    AdditionalVolume, AmiFamily, CapacityReservation, CpuCredits, CpuOptions, Drain, Duration, Freeform, GroupRotation,
-    Match, MetadataOptions, NetworkInterface, Pairs, Placement, Policies, SecurityGroups, Ssh, VolumeType, choice,
-    forms, section,
+    AdditionalVolume, AmiFamily, Boot, CapacityReservation, CpuCredits, CpuOptions, Drain, Duration, Freeform,
+    GroupRole, GroupRotation, ImageLookup, Match, MetadataOptions, NetworkInterface, Pairs, Placement, Policies,
+    SecurityGroups, Ssh, VolumeType, choice, forms, section,
 };
 
 /// The label that names a node's group. Unlike EKS's own, it stays the same when the group is replaced.
@@ -23,6 +23,7 @@ section! {
         pub r#match: Option<Match>,
         #[serde(default, rename = "type")]
         pub kind: GroupKind,
+        pub role: Option<GroupRole>,
         /// Instance types of one architecture, in order of preference.
         #[schemars(with = "Vec<forms::InstanceType>", length(min = 1, max = 20))]
         pub instance_types: Vec<String>,
@@ -96,6 +97,8 @@ section! {
         /// An image of that family to use. By default, the latest at creation and at each upgrade.
         #[schemars(with = "Option<forms::ImageId>")]
         pub ami: Option<String>,
+        pub image: Option<ImageLookup>,
+        pub boot: Option<Boot>,
         /// Pins the release of EKS's own image, such as `1.34.1-20261201`. Managed groups only.
         pub release_version: Option<String>,
         /// Replaces the nodes whenever AWS publishes a newer image.

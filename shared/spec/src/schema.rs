@@ -22,11 +22,11 @@ pub fn editor_schema() -> Value {
     schema["title"] = json!("Drover cluster spec");
     schema["patternProperties"] = json!({ "^x-": { "description": "Ignored: a place to define YAML anchors." } });
     schema["properties"]["nodeDefaults"] = defaults_schema(&SCHEMA);
-    // Only a cluster that Drover builds needs more than its name and its type.
+    // The other types need less than an EKS cluster that Drover builds.
     let (top, plane) = (schema["required"].take(), schema["properties"]["controlPlane"]["required"].take());
     schema["required"] = json!(["apiVersion", "kind", "metadata", "controlPlane"]);
     schema["properties"]["controlPlane"]["required"] = json!([]);
-    schema["if"] = json!({ "properties": { "controlPlane": { "required": ["type"], "properties": { "type": { "const": "existing" } } } } });
+    schema["if"] = json!({ "properties": { "controlPlane": { "required": ["type"], "properties": { "type": { "enum": ["existing", "ec2"] } } } } });
     schema["else"] = json!({ "required": top, "properties": { "controlPlane": { "required": plane } } });
     schema["properties"]["nodeGroups"]["items"]["required"] = json!(["name"]);
     schema

@@ -43,6 +43,10 @@ class Image:
         return "arm64" if "ARM_64" in self.ami_type else "x86_64"
 
     @property
+    def owner(self) -> str:
+        return "075585003325" if self.family == "FLATCAR" else "amazon"
+
+    @property
     def day(self) -> date:
         return date(2026, 12, 1) + timedelta(days=self.serial)
 
@@ -59,6 +63,8 @@ class Image:
         version, cpu = self.kubernetes, self.architecture
         flavor = self.ami_type.partition("64")[2].lower().replace("_", "-")
         values = {"image_id": self.id}
+        if self.family == "FLATCAR":
+            return f"Flatcar-stable-4459.2.{self.serial}-hvm", {}
         if self.family == "AL2023":
             name = f"amazon-eks-node-al2023-{cpu}{flavor}-{version}-v{self.day:%Y%m%d}"
             root = f"/aws/service/eks/optimized-ami/{version}/amazon-linux-2023/{cpu}/{flavor[1:]}"
@@ -95,6 +101,8 @@ def publish(at: float | None = None) -> None:
     for image in (Image(kind, version, serial) for kind in _AMI_TYPES for version in KUBERNETES_VERSIONS):
         images[image.id] = image
         _parameters.update(image.listing()[1])
+    flatcar = Image("FLATCAR_x86_64", max(KUBERNETES_VERSIONS), serial)
+    images[flatcar.id] = flatcar
 
 
 def seed() -> None:
@@ -155,7 +163,7 @@ def describe_images(request: Json) -> Json:
     for found in (images[wanted] for wanted in request.get("ImageIds") or images):
         name, windows = found.listing()[0], found.family == "WINDOWS"
         fields = {"image-id": found.id, "name": name, "architecture": found.architecture, "state": "available"}
-        if passes(request, fields, {}):
+        if passes(request, fields, {}) and found.owner in request.get("Owners", [found.owner]):
             root = "/dev/sda1" if windows else "/dev/xvda"
             described.append(
                 {

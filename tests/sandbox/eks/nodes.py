@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from .. import faults, iam
+from .. import faults, iam, self_hosted
 from ..api import Tags
 from ..ec2 import catalog, network, templates
 from ..ec2.instances import Instance, instances
@@ -70,6 +70,11 @@ def step() -> None:
 def _try_to_join(instance: Instance, node: Node) -> None:
     eks = managed.get(instance.tags.get("aws:autoscaling:groupName", ""), Managed(bootstraps=False))
     try:
+        if hosted := self_hosted.clusters.get(cluster_name(instance) or ""):
+            self_hosted.check(hosted, instance)
+            node.cluster, node.problem = hosted, None
+            hosted.plane.send("POST", "/api/v1/nodes", _manifest(instance, Bootstrap(), eks))
+            return
         cluster = clusters.get(cluster_name(instance) or "")
         if not cluster or cluster.status not in ("ACTIVE", "UPDATING"):
             raise BootstrapError("no kubernetes.io/cluster tag names a running cluster")

@@ -8,6 +8,7 @@ mod emulator;
 mod nodes;
 mod provisioning;
 mod rights;
+mod self_hosted;
 mod terminal;
 mod uploads;
 mod workloads;

@@ -58,15 +58,23 @@ impl<'a> Observation<'a> {
             () if inventory.upgrading => Some(Hold::Updating),
             () => is_cancelled(record, now).then_some(Hold::Cancelled),
         };
-        let scene = Scene { now, hold, budget: spec.rotation.budget, groups: Vec::new(), room: Default::default() };
+        let scene = Scene {
+            now,
+            hold,
+            budget: spec.rotation.budget,
+            groups: Vec::new(),
+            room: Default::default(),
+            control_plane: Default::default(),
+        };
         let mut observation = Self { spec, inventory, causes, instances, nodes, scene };
-        let live =
+        let found =
             live.iter().zip(failures).map(|((name, fleet), failure)| (name.as_str(), (fleet, failure))).collect();
         let settings = inventory.settings(spec);
         for name in inventory.groups.keys() {
-            let group = observation.group(name, settings.iter().find(|it| it.name == *name), &live, ledger);
+            let group = observation.group(name, settings.iter().find(|it| it.name == *name), &found, ledger);
             observation.scene.groups.extend(group.map(|group| with_requests(group, record)));
         }
+        observation.examine_control_plane((aws, client), live.values()).await?;
         Ok(observation)
     }
 

@@ -63,6 +63,8 @@ pub enum Wait {
     Window(Timestamp),
     Replacement,
     Budget,
+    /// A member of a control plane on EC2 is coming or going.
+    ControlPlane,
     Blocked(String),
 }
 
@@ -87,6 +89,7 @@ impl fmt::Display for Wait {
             Self::Window(opens) => write!(f, "waits for the window at {opens}"),
             Self::Replacement => f.write_str("waits for a replacement"),
             Self::Budget => f.write_str("waits for the budget"),
+            Self::ControlPlane => f.write_str("waits for the control plane"),
             Self::Blocked(why) => write!(f, "blocked: {why}"),
         }
     }

@@ -25,12 +25,21 @@ pub fn plan(scene: &Scene) -> Vec<Plan> {
         waves: waves(size, budget),
         disrupted: count(machines().filter(|machine| machine.is_disrupted())),
         room: scene.room.clone(),
+        turn: (scene.groups.iter().find(|group| scene.runs_control_plane(group) && group.owed() != 0))
+            .map(|group| group.name.clone()),
     };
     // Pods that are already moving have first claim on what is free.
     for machine in machines().filter(|machine| machine.is_leaving()) {
         cluster.room = cluster.room_without(machine).unwrap_or(cluster.room);
     }
-    scene.groups.iter().map(|group| Planner::new(scene, group, &mut cluster).run()).collect()
+    // The control plane plans first, since the workers wait for it.
+    let mut order: Vec<_> = scene.groups.iter().enumerate().collect();
+    order.sort_by_key(|(_, group)| !scene.runs_control_plane(group));
+    let mut plans = vec![Plan::default(); order.len()];
+    for (index, group) in order {
+        plans[index] = Planner::new(scene, group, &mut cluster).run();
+    }
+    plans
 }
 
 /// What the groups share.
@@ -39,6 +48,8 @@ struct Cluster {
     waves: i32,
     disrupted: i32,
     room: Room,
+    /// The one control-plane group that may replace a member.
+    turn: Option<String>,
 }
 
 impl Cluster {
@@ -50,6 +61,7 @@ impl Cluster {
 }
 
 struct Planner<'a> {
+    scene: &'a Scene,
     now: Timestamp,
     hold: Option<Hold>,
     group: &'a Group,
@@ -66,9 +78,10 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(scene: &Scene, group: &'a Group, cluster: &'a mut Cluster) -> Self {
+    fn new(scene: &'a Scene, group: &'a Group, cluster: &'a mut Cluster) -> Self {
         let budget = group.policy.budget.of(group.size()).min(cluster.budget);
         Self {
+            scene,
             now: scene.now,
             hold: if group.updating && scene.hold != Some(Hold::Paused) { Some(Hold::Updating) } else { scene.hold },
             group,
@@ -102,7 +115,36 @@ impl<'a> Planner<'a> {
         } else if self.hold == Some(Hold::Updating) && (self.owed != 0 || !self.plan.waiting.is_empty()) {
             self.plan.pace = Pace::Watching;
         }
+        if self.is_control_plane() && self.plan.acts() {
+            self.cluster.turn.get_or_insert_with(|| self.group.name.clone());
+        }
         self.plan
+    }
+
+    fn is_control_plane(&self) -> bool {
+        self.scene.runs_control_plane(self.group)
+    }
+
+    /// Whether a member of the control plane is being replaced, in another group or in this very pass.
+    fn is_out_of_turn(&self) -> bool {
+        self.cluster.turn.as_ref().is_some_and(|turn| *turn != self.group.name) || !self.plan.mark.is_empty()
+    }
+
+    /// What a due machine must wait for on account of a control plane on EC2.
+    fn control_plane_wait(&self, machine: &Machine, due: Due) -> Option<Wait> {
+        if self.is_control_plane() {
+            let turn = self.is_out_of_turn().then_some(Wait::ControlPlane);
+            return self.scene.obstacle_to_replacing(self.group, machine).or(turn);
+        }
+        // A new worker may be too new for an outdated control plane.
+        let goes_first = |member: &Machine| member.is_leaving() || (member.outdated && machine.outdated);
+        let is_busy = self.cluster.turn.is_some() || self.scene.members().any(|(_, member)| goes_first(member));
+        (is_busy && due.forced.is_none()).then_some(Wait::ControlPlane)
+    }
+
+    fn removal_wait(&self, machine: &Machine) -> Option<Wait> {
+        let turn = || self.is_out_of_turn().then_some(Wait::ControlPlane);
+        self.is_control_plane().then(|| self.scene.obstacle_to_removing(self.group, machine).or_else(turn)).flatten()
     }
 
     fn may_resize(&self) -> bool {
@@ -161,6 +203,10 @@ impl<'a> Planner<'a> {
         if !(is_empty && can_shrink && self.may_resize() && self.extra() > 0) {
             return false;
         }
+        if let Some((wait, eviction)) = self.removal_wait(machine).zip(machine.causes.rotation) {
+            self.plan.waiting.insert(machine.id.clone(), (eviction.reason, wait));
+            return false;
+        }
         let repaid = self.shrink(&machine.fleet, 1);
         self.plan.resize.push(Resize::Terminate { fleet: machine.fleet.clone(), instance: machine.id.clone(), repaid });
         self.disturb(machine, -1);
@@ -202,7 +248,8 @@ impl<'a> Planner<'a> {
             };
             let wait = (self.hold.map(Wait::Held))
                 .or(closed_until.filter(|_| due.windowed).map(Wait::Window))
-                .or(blocker(machine).filter(|_| due.forced.is_none()));
+                .or(blocker(machine).filter(|_| due.forced.is_none()))
+                .or_else(|| self.control_plane_wait(machine, due));
             match wait {
                 Some(wait) => drop(self.plan.waiting.insert(machine.id.clone(), (due.reason, wait))),
                 None => queue.push((machine, due)),
@@ -279,6 +326,9 @@ impl<'a> Planner<'a> {
         if self.extra() <= self.marked || (self.group.stands(machine) && self.spare() <= 0) {
             return Err(Wait::Replacement);
         }
+        if let Some(wait) = self.removal_wait(machine) {
+            return Err(wait);
+        }
         if !self.has_budget(machine) {
             return Err(Wait::Budget);
         }
@@ -326,7 +376,7 @@ impl<'a> Planner<'a> {
             let zones: std::collections::BTreeSet<_> = self.group.machines.iter().map(|it| &it.zone).collect();
             wanted = wanted.max((self.extra() + 1).min(self.marked + count(zones)));
         }
-        let by = wanted - self.extra();
+        let by = if self.is_control_plane() { wanted.min(1) } else { wanted } - self.extra();
         if by > 0 {
             self.owed += by;
             self.plan.resize.push(Resize::Raise { fleet: current.name.clone(), by });
@@ -335,7 +385,10 @@ impl<'a> Planner<'a> {
 
     fn finish(&mut self, left: &[Wait]) {
         let waits_for = |wanted: Wait| self.plan.waiting.values().any(|(_, wait)| *wait == wanted);
-        let (replacement, budget) = (waits_for(Wait::Replacement), waits_for(Wait::Budget));
+        let (replacement, budget) = (
+            waits_for(Wait::Replacement),
+            waits_for(Wait::Budget) || (self.is_control_plane() && waits_for(Wait::ControlPlane)),
+        );
         let is_searching = !left.is_empty() && self.spare() < self.extra() - self.marked;
         self.plan.stall = (replacement || is_searching).then(|| self.stall()).flatten();
 

@@ -4,6 +4,7 @@ use drover_spec::{Budget, GroupRotation};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::ControlPlane;
 use crate::{
     Causes,
     placement::{Room, Tenant},
@@ -17,6 +18,7 @@ pub struct Scene {
     pub budget: Option<Budget>,
     pub groups: Vec<Group>,
     pub room: Room,
+    pub control_plane: ControlPlane,
 }
 
 /// Why rotation stands back.

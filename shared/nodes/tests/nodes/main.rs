@@ -1,3 +1,4 @@
+mod control_plane;
 mod events;
 mod placement;
 mod properties;

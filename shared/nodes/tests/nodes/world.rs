@@ -63,7 +63,14 @@ impl World {
         let groups = sizes.iter().enumerate().map(group).collect();
         let now = "2027-01-04T12:00:00Z".parse().unwrap();
         let mut world = Self {
-            scene: Scene { now, hold: None, budget: None, groups, room: Default::default() },
+            scene: Scene {
+                now,
+                hold: None,
+                budget: None,
+                groups,
+                room: Default::default(),
+                control_plane: Default::default(),
+            },
             boot: MINUTE * 2,
             drain: MINUTE,
             bad_image: false,

@@ -4,7 +4,10 @@ use drover_store::End;
 
 use crate::{
     Action, Gate, Kind, Step, World,
-    kinds::{AccessEntry, Balancer, Cluster, Exposure, FunctionRights, ManagedGroup, OidcProvider, Role, ScalingGroup},
+    kinds::{
+        AccessEntry, ApiBalancer, ApiName, Balancer, Cluster, Exposure, FunctionRights, ManagedGroup, OidcProvider,
+        Role, ScalingGroup,
+    },
     planner::{Planner, address},
     world::{Has, Seen},
 };
@@ -38,6 +41,8 @@ pub fn order(planner: &mut Planner, end: End) {
         planner.hold::<ManagedGroup>(reason, |_| true);
         planner.hold::<ScalingGroup>(reason, |_| true);
         planner.hold::<Cluster>(reason, |_| true);
+        planner.hold::<ApiBalancer>(reason, |_| true);
+        planner.hold::<ApiName>(reason, |_| true);
         planner.hold::<OidcProvider>(reason, |_| true);
         planner.hold::<Role>(reason, |_| true);
     } else if has_nodes {

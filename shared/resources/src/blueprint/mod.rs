@@ -8,6 +8,7 @@ mod existing;
 mod fleets;
 mod machines;
 pub(crate) mod network;
+pub(crate) mod self_hosted;
 mod vpc;
 pub(crate) mod workloads;
 
@@ -50,6 +51,7 @@ pub fn plan(inputs: &Inputs, world: &World) -> Plan {
     match inputs.end {
         Some(end) => ending::order(&mut planner, end),
         None if inputs.spec.is_existing() => existing::want(&mut planner),
+        None if inputs.spec.is_self_hosted() => self_hosted::want(&mut planner),
         None => tend(&mut planner),
     }
     let plan = planner.finish();
@@ -63,7 +65,7 @@ fn tend(planner: &mut Planner) {
     let mut addons = addons::want(planner, provider.as_ref());
     let early = workloads::want_early(planner);
     addons.before_nodes.extend(early.before_nodes.clone());
-    let nodes_are_level = fleets::want(planner, &network, &cluster, &addons);
+    let nodes_are_level = fleets::want(planner, &network, &cluster, &addons, None);
     workloads::want_rest(planner, early);
     control_plane::pace_upgrade(planner, &cluster, addons.are_level, nodes_are_level);
 }

@@ -2,6 +2,7 @@
 
 mod amazon_linux;
 mod bottlerocket;
+pub mod pointer;
 pub mod registry;
 #[cfg(test)]
 mod tests;

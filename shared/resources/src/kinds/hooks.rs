@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::LifecycleHookSpecification;
-use drover_cloud::{Error, Result, ResultExt};
+use drover_cloud::{CONTROL_PLANE_TAG, Error, Result, ResultExt};
 use drover_spec::Pairs;
 use drover_store::End;
 use futures::future::try_join_all;
@@ -37,6 +37,14 @@ impl Hooks {
             (format!("{PREFIX}{name}"), hook)
         };
         Self([hook("launch", "LAUNCHING", 900), hook("terminate", "TERMINATING", 1800)].into())
+    }
+
+    /// A control plane gets no launch hook. That waits for a Node, which needs the API, which needs the load balancer
+    /// to have a member, and Auto Scaling registers none while a hook holds it.
+    pub fn for_group(tags: &Pairs) -> Self {
+        let mut hooks = Self::wanted();
+        hooks.0.retain(|_, hook| !(tags.contains_key(CONTROL_PLANE_TAG) && hook.transition.ends_with("LAUNCHING")));
+        hooks
     }
 
     pub fn specifications(&self) -> impl Iterator<Item = LifecycleHookSpecification> {

@@ -3,11 +3,15 @@
 pub(crate) mod autoscaling;
 pub(crate) mod ec2;
 pub(crate) mod eks;
+pub(crate) mod elb;
 pub(crate) mod iam;
 
 mod access_entry;
 mod account_map;
 mod addon;
+mod api_balancer;
+mod api_name;
+mod api_targets;
 mod authentication;
 mod balancer;
 mod bundle;
@@ -42,6 +46,9 @@ mod vpc;
 pub use access_entry::*;
 pub use account_map::*;
 pub use addon::*;
+pub use api_balancer::*;
+pub use api_name::*;
+pub use api_targets::*;
 pub use authentication::*;
 pub use balancer::*;
 pub use bundle::*;

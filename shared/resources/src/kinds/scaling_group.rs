@@ -203,7 +203,7 @@ impl Kind for ScalingGroup {
     }
 
     fn uses(&self, owner: Owner) -> Vec<String> {
-        self.subnets.iter().chain([&owner.cluster_arn(), &self.template]).cloned().collect()
+        self.subnets.iter().chain(&self.target_groups).chain([&owner.cluster_arn(), &self.template]).cloned().collect()
     }
 
     fn expected_id(owner: Owner, name: &str) -> Option<String> {
@@ -225,7 +225,7 @@ impl Kind for ScalingGroup {
             .desired_capacity(self.sizes.desired)
             .set_target_group_arns(listed(self.target_groups.clone()))
             // Hooks that were put afterwards would miss the first instances.
-            .set_lifecycle_hook_specification_list(listed(Hooks::wanted().specifications()))
+            .set_lifecycle_hook_specification_list(listed(Hooks::for_group(tags).specifications()))
             .set_tags(listed(tags.iter().map(|(key, value)| autoscaling::tag(&name, key, Some(value)))))
             .send()
             .await?;

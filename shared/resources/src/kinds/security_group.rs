@@ -1,5 +1,5 @@
-//! A security group and all its rules. It never carries the `kubernetes.io/cluster` tag: load balancer controllers
-//! need exactly one such group on a node, and that is EKS's.
+//! A security group and all its rules. On EKS it never carries the `kubernetes.io/cluster` tag: load balancer
+//! controllers need exactly one such group on a node, and that is EKS's.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -140,7 +140,7 @@ impl Kind for SecurityGroup {
     }
 
     fn uses(&self, _: Owner) -> Vec<String> {
-        vec![self.vpc.clone()]
+        self.rules.keys().map(|rule| &rule.peer).chain([&self.vpc]).cloned().collect()
     }
 
     // The rules follow as an update, once EC2 shows the group with the egress rule that it adds by itself.

@@ -74,7 +74,7 @@ fn offline(scope: &Scope, world: &World, group: &NodeGroup) -> Vec<(&'static str
 }
 
 async fn image(scope: &Scope<'_>, group: &NodeGroup, kind: ImageKind) -> Result<Option<String>> {
-    let Some(id) = &group.ami else { return Ok(None) };
+    let Some(id) = group.ami.as_ref().filter(|_| !scope.spec.is_self_hosted()) else { return Ok(None) };
     let request = scope.aws.ec2().describe_images().filters(ec2::filter("image-id", [id])).include_deprecated(true);
     let images = request.send().await?.images.unwrap_or_default();
     let Some(image) = images.first() else {

@@ -4,6 +4,7 @@ mod foreign;
 mod machines;
 mod placement;
 mod rights;
+mod self_hosted;
 mod versions;
 mod workloads;
 
@@ -14,16 +15,25 @@ use crate::{Scope, World};
 
 /// Reads a little more from AWS, and writes nothing. `in_force` is the spec that the new one would replace.
 pub async fn preflight(scope: &Scope<'_>, world: &World, in_force: Option<&Spec>) -> Result<Vec<Problem>> {
-    let problems = foreign::check(scope, world, in_force);
+    let mut problems = foreign::check(scope, world, in_force);
+    if problems.is_empty() {
+        problems = self_hosted::changes(scope.spec, in_force);
+    }
     if !problems.is_empty() || scope.spec.is_existing() {
         return Ok(problems);
     }
-    let (versions, placement, machines) = futures::try_join!(
-        Box::pin(versions::check(scope, world, in_force)),
+    let control_plane = async {
+        match scope.spec.is_self_hosted() {
+            true => self_hosted::check(scope, world).await,
+            false => versions::check(scope, world, in_force).await,
+        }
+    };
+    let (control_plane, placement, machines) = futures::try_join!(
+        Box::pin(control_plane),
         Box::pin(placement::check(scope, world)),
         Box::pin(machines::check(scope, world)),
     )?;
-    Ok([rights::check(scope, world), workloads::check(scope, world), versions, placement, machines].concat())
+    Ok([rights::check(scope, world), workloads::check(scope, world), control_plane, placement, machines].concat())
 }
 
 /// What can be refused without reading anything: a spec meant for another stack.

@@ -31,7 +31,9 @@ pub async fn check(scope: &Scope<'_>, world: &World) -> Result<Vec<Problem>> {
         problems = named_subnets(spec, &world.facts.subnets);
         if problems.is_empty() {
             let network = Network::existing(spec, &world.facts);
-            problems.extend(control_plane(spec, world, &network));
+            if !spec.is_self_hosted() {
+                problems.extend(control_plane(spec, world, &network));
+            }
             problems.extend(groups(scope, world, &network).await?);
             if world.cluster().is_none() {
                 problems.extend(existing_vpc(scope, vpc).await?);

@@ -55,7 +55,8 @@ pub fn check(scope: &Scope, world: &World) -> Vec<Problem> {
     }
     let limited = !plane.public_access_cidrs.is_empty()
         && plane.public_access_cidrs.iter().all(|range| range.to_string() != "0.0.0.0/0");
-    if limited && !in_same_vpc && (!in_vpc || stack.egress_cidrs.is_empty()) {
+    // A public load balancer has no private side for the functions to use.
+    if limited && (!in_same_vpc || spec.is_self_hosted()) && (!in_vpc || stack.egress_cidrs.is_empty()) {
         let hint = "deploy the stack with `FunctionSubnets` and `EgressCidrs`";
         problems.push(
             Problem::new("controlPlane.publicAccessCIDRs", "these ranges would lock Drover's functions out").hint(hint),

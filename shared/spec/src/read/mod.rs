@@ -14,7 +14,7 @@ use self::{
     shape::Shaper,
     tree::{Content, Node},
 };
-use crate::{Position, Problem, Spec, existing, rules, schema};
+use crate::{Position, Problem, Spec, existing, rules, schema, self_hosted};
 
 /// The largest spec that Drover reads.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -46,13 +46,16 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, Vec<Problem>> {
 
     let kind = root.get("controlPlane").and_then(|plane| plane.get("type")?.text());
     let is_existing = kind.is_some_and(|kind| kind.eq_ignore_ascii_case("existing"));
-    let (mut shaper, schema) = (Shaper::default(), schema::for_type(is_existing));
+    let is_ec2 = kind.is_some_and(|kind| kind.eq_ignore_ascii_case("ec2"));
+    let (mut shaper, mut schema) = (Shaper::default(), schema::for_type(is_existing));
+    self_hosted::restrict(&mut schema, is_ec2);
     if let Some(defaults) = root.take("nodeDefaults") {
         shaper.shape(&defaults, &schema::defaults_schema(&schema), "nodeDefaults");
         root.give_defaults("nodeGroups", &defaults).map_err(|problem| vec![problem])?;
     }
     let mut value = shaper.shape(&root, &schema, "");
     value.iter_mut().filter(|_| is_existing).for_each(existing::complete);
+    value.iter_mut().filter(|_| is_ec2).for_each(self_hosted::complete);
     let Shaper { mut problems, positions, .. } = shaper;
 
     let spec = value.and_then(|value| deserialize(value, &mut problems));

@@ -4,6 +4,7 @@ mod cluster;
 mod groups;
 mod kubernetes;
 mod names;
+mod self_hosted;
 
 use std::{collections::HashSet, hash::Hash};
 
@@ -22,6 +23,9 @@ pub fn check(spec: &Spec) -> Vec<Problem> {
     if !spec.is_existing() {
         cluster::check(spec, &mut findings);
         kubernetes::check(spec, &mut findings);
+    }
+    if spec.is_self_hosted() {
+        self_hosted::check(spec, &mut findings);
     }
     groups::check(spec, &mut findings);
     findings.0

@@ -34,8 +34,18 @@ nodeGroups: [{ name: managed }, { name: plain, type: asg }]
 "#;
 
 /// Kinds that this spec cannot ask for. Drover never makes the first four, and the rest have scenarios of their own.
-const ELSEWHERE: &[&str] =
-    &["exposure", "load-balancer", "interface", "disruption-budget", "authentication", "serviceAccount", "subnet-tags"];
+const ELSEWHERE: &[&str] = &[
+    "exposure",
+    "load-balancer",
+    "interface",
+    "disruption-budget",
+    "authentication",
+    "serviceAccount",
+    "subnet-tags",
+    "api-balancer",
+    "target-group",
+    "dns",
+];
 /// Kinds that AWS does not let anyone delete from under a cluster, or that would lock this test out.
 const PINNED: [&str; 7] = ["access-entry", "cluster", "elastic-ip", "internet-gateway", "key", "subnet", "vpc"];
 

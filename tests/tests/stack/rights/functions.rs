@@ -9,12 +9,13 @@ use super::{Role, ask};
 const FUNCTIONS: [&str; 6] = ["intake", "reconcile", "render", "rotate", "notice", "drain"];
 
 /// Actions that a function may have without making the call, by the reason why.
-const IMPLIED: [(&str, &str); 7] = [
+const IMPLIED: [(&str, &str); 8] = [
     ("Lambda writes the function's log", "logs:CreateLogStream logs:PutLogEvents"),
     ("Lambda works the queues", "sqs:DeleteMessage sqs:GetQueueAttributes sqs:ReceiveMessage sqs:SendMessage"),
     ("S3 tells a missing key from a refusal, and reads old versions", "s3:ListBucket s3:GetObjectVersion"),
     ("EKS and Auto Scaling act in their caller's name", "iam:CreateServiceLinkedRole iam:PassRole kms:CreateGrant"),
     ("they check that their caller could launch the template", "ec2:DescribeKeyPairs ec2:RunInstances"),
+    ("Elastic Load Balancing reads in its caller's name", "ec2:DescribeAccountAttributes ec2:GetSecurityGroupsForVpc"),
     ("the reader policy serves the command line too", "ec2:DescribeInstances"),
     ("most functions need them, so the policy that all share holds them", "eks:DescribeCluster events:PutEvents"),
 ];

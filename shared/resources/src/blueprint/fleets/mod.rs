@@ -18,6 +18,7 @@ use super::{
     addons::Addons,
     machines::{Machines, group_tags},
     network::Network,
+    self_hosted::Site,
 };
 use crate::{
     Action, Change, Effect, Gate, Live, Phase, Step,
@@ -117,11 +118,14 @@ impl<'a> Existing<'a> {
 }
 
 /// Returns whether every node has caught up with the control plane's version.
-pub fn want(planner: &mut Planner, network: &Network, cluster: &Ref, addons: &Addons) -> bool {
+pub fn want(planner: &mut Planner, network: &Network, cluster: &Ref, addons: &Addons, site: Option<&Site>) -> bool {
     let (mut existing, version) = (Existing::by_group(planner), planner.version());
     let level = existing.values().flatten().all(|fleet| fleet.is_level(planner, version));
-    let mut machines = Machines::new(planner, network, cluster);
-    for group in planner.inputs.spec.groups() {
+    let mut machines = Machines::new(planner, network, cluster, site);
+    let mut groups = planner.inputs.spec.groups();
+    groups.sort_by_key(|group| !group.runs_control_plane());
+    for group in groups {
+        let group = if let Some(site) = site { site.adapt(group) } else { group };
         let fleets = existing.remove(group.name.as_str()).unwrap_or_default();
         want_group(planner, &mut machines, addons, &group, &fleets);
     }
@@ -180,7 +184,7 @@ fn want_group<'a>(
     }
     if let Some(fleet) = &current {
         planner.output(format!("nodeGroups.{}.autoScalingGroup", group.name), &fleet.auto_scaling_group);
-        let latest_image_parameter = group.ami.is_none().then(|| kind.id_parameter());
+        let latest_image_parameter = (group.ami.is_none() && group.image.is_none()).then(|| kind.id_parameter());
         planner
             .plan
             .groups

@@ -39,10 +39,19 @@ pub fn want<'a>(
     };
     let outdated =
         live.is_some_and(|live| live.extra.versions.iter().any(|version| *version != state.template_version));
+    let is_left = group.runs_control_plane() && planner.inputs.spec.control_plane.health_check.is_none();
+    if outdated && is_left {
+        let note = format!("`{}` has outdated members, which stay until `controlPlane.healthCheck` is set", group.name);
+        planner.plan.notes.push(note);
+    }
     let tags = scaling_tags(planner.inputs.spec.name(), duty);
-    let needs = addons.before_nodes.iter().chain(machine.identity.entry());
+    let needs = addons.before_nodes.iter().chain(&machine.identity.entry);
     planner.want(Want::new(&group.name, state).tags(tags).pruning(AUTOSCALER_TAGS).after(needs));
-    Wanted { existing: live.map(Existing::Plain), fleet: live.map(|live| hook(planner, live)), outdated }
+    Wanted {
+        existing: live.map(Existing::Plain),
+        fleet: live.map(|live| hook(planner, live)),
+        outdated: outdated && !is_left,
+    }
 }
 
 pub fn keep(planner: &mut Planner, live: &Live<ScalingGroup>, duty: Duty) -> Option<Fleet> {
@@ -53,7 +62,7 @@ pub fn keep(planner: &mut Planner, live: &Live<ScalingGroup>, duty: Duty) -> Opt
 }
 
 fn hook(planner: &mut Planner, live: &Live<ScalingGroup>) -> Fleet {
-    planner.want(Want::new(&live.id, Hooks::wanted()));
+    planner.want(Want::new(&live.id, Hooks::for_group(&live.tags)));
     Fleet {
         auto_scaling_group: live.id.clone(),
         managed_group: None,

@@ -8,6 +8,7 @@ use drover_spec::{AdditionalVolume, GroupKind, NetworkInterface, NodeGroup, Pair
 use serde_json::{Value, json};
 
 use crate::{
+    brought::OwnImage,
     image::ImageKind,
     kinds::{ec2, listed},
     owner::{digest, to_json},
@@ -24,6 +25,8 @@ pub struct Content {
     pub image: Option<String>,
     /// Which of AWS's images it is.
     pub image_source: Option<ImageKind>,
+    /// Which image it is, if the spec of an `ec2` cluster chose it.
+    pub own_image: Option<OwnImage>,
     pub user_data: Option<String>,
     pub security_groups: BTreeSet<String>,
     pub instance_profile: Option<String>,
@@ -62,7 +65,12 @@ impl Content {
         });
         let values = [
             to_json(&self.image),
-            to_json(&self.image_source.map(ImageKind::id_parameter)),
+            to_json(
+                &self
+                    .image_source
+                    .map(ImageKind::id_parameter)
+                    .or_else(|| Some(self.own_image.as_ref()?.source.clone())),
+            ),
             to_json(&self.user_data.as_ref().map(|text| format!("(hidden, {})", digest(text)))),
             json!({ "volumes": self.volumes(), "encrypted": group.volume_encrypted, "key": group.volume_kms_key_id }),
             json!({ "securityGroups": self.security_groups, "interfaces": group.network_interfaces, "publicAddresses": public_addresses }),
@@ -77,7 +85,9 @@ impl Content {
     fn volumes(&self) -> Vec<AdditionalVolume> {
         let group = &self.group;
         let named = |device: &&str| AdditionalVolume { volume_name: (*device).into(), ..AdditionalVolume::default() };
-        let mut volumes: Vec<_> = group.ami_family.own_devices().iter().map(named).collect();
+        let root = self.own_image.as_ref().map(|image| [image.root_device.as_str()]);
+        let devices = root.as_ref().map_or(group.ami_family.own_devices(), |root| root.as_slice());
+        let mut volumes: Vec<_> = devices.iter().map(named).collect();
         if let Some(data) = volumes.last_mut() {
             (data.volume_size, data.volume_type) = (Some(group.volume_size), group.volume_type);
             (data.volume_iops, data.volume_throughput) = (group.volume_iops, group.volume_throughput);

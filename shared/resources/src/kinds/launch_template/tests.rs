@@ -20,6 +20,7 @@ fn template(settings: Value) -> LaunchTemplate {
     let kind =
         ImageKind { system: group.ami_family.system(), hardware: Hardware::default(), version: Version { minor: 34 } };
     LaunchTemplate::new(Content {
+        own_image: None,
         image: group.ami.clone().or(plain.then(|| "ami-0000000a".into())),
         image_source: plain.then_some(kind),
         user_data: boot::user_data("shop", &endpoints(), &group).unwrap(),
