@@ -15,6 +15,8 @@ use tokio::{
     net::TcpListener,
 };
 
+use crate::uploads::scheduled_pass;
+
 const PASSWORD: &str = "correct-horse-battery";
 
 /// Serves the tests' own chart on loopback, and returns the repository's address.
@@ -97,15 +99,6 @@ nodeGroups: [{{name: main, instanceTypes: [m5.large], minSize: 1, maxSize: 1, re
 kubernetes:
 {kubernetes}"
     ))
-}
-
-async fn scheduled_pass(cluster: &Cluster<'_>) {
-    let before = cluster.calls().await.len();
-    cluster.sandbox.fire_schedule().await;
-    let looked =
-        async || cluster.calls().await[before..].iter().any(|it| it.caller == "reconcile" && it.service == "eks");
-    cluster.until("a scheduled pass", looked).await;
-    cluster.loop_ended("reconcile").await;
 }
 
 #[tokio::test]
