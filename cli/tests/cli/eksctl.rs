@@ -61,3 +61,16 @@ fn every_key_has_a_fate_even_where_a_value_has_the_wrong_type() {
         }
     }
 }
+
+#[test]
+fn an_opt_out_stays_out_and_no_group_is_invented() {
+    let groups = |text: &str| {
+        let file =
+            format!("apiVersion: eksctl.io/v1alpha5\nkind: ClusterConfig\nmetadata: {{name: a}}\nnodeGroups: {text}");
+        drover_spec::read_yaml(drover("import eksctl in.yaml", &file).success().as_bytes()).unwrap()["nodeGroups"]
+            .take()
+    };
+    let idle = groups("[{name: g, desiredCapacity: 0, tags: {k8s.io/cluster-autoscaler/enabled: 'false'}}]");
+    assert_eq!((&idle[0]["autoscaling"], &idle[0]["maxSize"]), (&false.into(), &1.into()));
+    assert_eq!(groups("{name: g}")[0], Value::Null);
+}

@@ -77,7 +77,9 @@ impl Error {
     /// Whether the service answered that the thing does not exist. A denied or failed read never counts.
     pub fn is_not_found(&self) -> bool {
         let by_code = |code: &str| code.contains("NotFound") || matches!(code, "NoSuchEntity" | "NoSuchKey" | "404");
-        self.code.as_deref().is_some_and(by_code) || self.says("ClientException", "No cluster found for name")
+        self.code.as_deref().is_some_and(by_code)
+            || self.says("ClientException", "No cluster found for name")
+            || self.says("ValidationError", "not found")
     }
 }
 

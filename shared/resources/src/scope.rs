@@ -1,5 +1,7 @@
 //! What the kinds are lent for one round of reading and acting, with the reads that several of them share.
 
+use std::collections::BTreeMap;
+
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter};
 use drover_cloud::{ApiServer, Aws, CLUSTER_TAG, Error, Result, ResultExt, STACK_TAG};
 use drover_spec::{Pairs, Spec, Version};
@@ -25,6 +27,7 @@ pub struct Scope<'a> {
 struct Shared {
     cluster: OnceCell<Option<aws_sdk_eks::types::Cluster>>,
     scaling_groups: OnceCell<Vec<AutoScalingGroup>>,
+    updates: OnceCell<BTreeMap<String, Phase>>,
     kubernetes: OnceCell<Option<kube::Client>>,
 }
 
@@ -91,6 +94,11 @@ impl<'a> Scope<'a> {
             matches!(cluster.status(), Some(Active | Updating)) && (self.owner.owns(&tags) || is_offered)
         };
         Ok(self.cluster().await?.filter(usable))
+    }
+
+    /// The EKS updates of ours that have not succeeded, by their resource's address.
+    pub async fn updates(&self) -> Result<&BTreeMap<String, Phase>> {
+        self.shared.updates.get_or_try_init(|| crate::kinds::eks::read_updates(self)).await
     }
 
     /// The version that nodes and add-ons should match: the control plane's, which an upgrade moves first.

@@ -69,6 +69,8 @@ macro_rules! world {
 
             /// Reads every kind at once.
             pub async fn observe(scope: &Scope<'_>) -> Result<Self> {
+                // First, since a resource that was read before its update ended would be updated again.
+                scope.updates().await?;
                 let (facts, sources, $($field,)*) =
                     futures::try_join!(Facts::gather(scope).boxed_local(), Sources::gather(scope).boxed_local(), $(Seen::<kinds::$kind>::observe(scope).boxed_local(),)*)?;
                 Ok(Self { facts, sources, $($field,)* })

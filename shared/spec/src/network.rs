@@ -12,11 +12,11 @@ section! {
         /// An existing VPC. It cannot change.
         #[schemars(with = "Option<forms::VpcId>")]
         pub vpc_id: Option<String>,
-        /// Its private subnets, in two zones or more.
+        /// The existing VPC's private subnets, in two zones or more.
         #[serde(default)]
         #[schemars(with = "BTreeSet<forms::SubnetId>")]
         pub private_subnets: BTreeSet<String>,
-        /// Its public subnets, for load balancers and for groups with `privateNetworking: false`.
+        /// The existing VPC's public subnets, for load balancers and for groups with `privateNetworking: false`.
         #[serde(default)]
         #[schemars(with = "BTreeSet<forms::SubnetId>")]
         pub public_subnets: BTreeSet<String>,
@@ -26,7 +26,7 @@ section! {
         /// The range of a VPC to build, /16 to /20. It cannot change.
         #[schemars(with = "Option<String>")]
         pub cidr: Option<Ipv4Net>,
-        /// Two to six zones for it, each with a private and a public subnet. They cannot change.
+        /// Two to six zones for a VPC to build, each with a private and a public subnet. They cannot change.
         #[serde(default)]
         #[schemars(with = "Vec<forms::Zone>")]
         pub availability_zones: Vec<String>,

@@ -131,17 +131,17 @@ section! {
         pub volume_size: u16,
         #[serde(default)]
         pub volume_type: VolumeType,
-        /// Its I/O operations a second, for `gp3`, `io1` and `io2`.
+        /// The container disk's I/O operations a second, for `gp3`, `io1` and `io2`.
         #[serde(rename = "volumeIOPS")]
         #[schemars(range(min = 100, max = 256000))]
         pub volume_iops: Option<i32>,
-        /// Its throughput in MiB/s, for `gp3`.
+        /// The container disk's throughput in MiB/s, for `gp3`.
         #[schemars(range(min = 125, max = 2000))]
         pub volume_throughput: Option<i32>,
         /// Encrypts the group's disks.
         #[serde(default = "crate::yes")]
         pub volume_encrypted: bool,
-        /// The key for them, which Auto Scaling must be allowed to use. By default, the account's.
+        /// The key for the group's disks, which Auto Scaling must be allowed to use. By default, the account's.
         #[serde(rename = "volumeKmsKeyID")]
         #[schemars(with = "Option<forms::KeyArn>")]
         pub volume_kms_key_id: Option<String>,

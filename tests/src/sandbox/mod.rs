@@ -11,7 +11,7 @@ use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use aws_config::{Region, SdkConfig};
@@ -73,10 +73,24 @@ impl Run {
 }
 
 impl Sandbox {
-    /// The sandbox that this process's tests share. Leave its delays and limits as they are.
+    /// A sandbox that is this test's alone until its thread ends, and then the next one's. Leave its delays and limits
+    /// as they are. Tests that ran in one at the same time would feel each other's schedule.
     pub fn shared() -> &'static Self {
-        static SHARED: OnceLock<Result<Sandbox>> = OnceLock::new();
-        SHARED.get_or_init(|| Self::start(&[])).as_ref().expect("the sandbox starts")
+        static IDLE: Mutex<Vec<&Sandbox>> = Mutex::new(Vec::new());
+        struct Loan(&'static Sandbox);
+        impl Drop for Loan {
+            fn drop(&mut self) {
+                IDLE.lock().expect("nothing panics under the lock").push(self.0);
+            }
+        }
+        fn borrow() -> Loan {
+            let idle = IDLE.lock().expect("nothing panics under the lock").pop();
+            let start =
+                || &*Box::leak(Box::new(Sandbox::start(&["Schedule='rate(1 day)'"]).expect("the sandbox starts")));
+            Loan(idle.unwrap_or_else(start))
+        }
+        thread_local!(static LOAN: Loan = borrow());
+        LOAN.with(|loan| loan.0)
     }
 
     /// A private sandbox, with the template's parameters overridden by these, each as `Name=value`.

@@ -1,4 +1,4 @@
-//! Scenarios on the deployed stack. They share one sandbox, each with a cluster name of its own.
+//! Scenarios on the deployed stack. They take turns in a few sandboxes, each with a cluster name of its own.
 
 mod adoption;
 mod by_hand;

@@ -26,10 +26,7 @@ impl Addon {
     async fn read(scope: &Scope<'_>, name: String, expects_nodes: bool) -> Result<Option<Live<Self>>> {
         let request = scope.aws.eks().describe_addon().cluster_name(scope.cluster_name()).addon_name(&name);
         let Some(addon) = request.send().await.found()?.and_then(|reply| reply.addon) else { return Ok(None) };
-        let phase = eks::follow_update::<Self>(scope, &name, phase(scope, &addon, expects_nodes), |request| {
-            request.addon_name(&name)
-        })
-        .await?;
+        let phase = eks::follow_update::<Self>(scope, &name, phase(scope, &addon, expects_nodes)).await?;
         // EKS takes YAML or JSON, and returns whichever it was given.
         let configuration = addon.configuration_values().map(serde_saphyr::from_str::<Option<Freeform>>).transpose();
         let state = Self {

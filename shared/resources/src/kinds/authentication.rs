@@ -23,7 +23,7 @@ impl Kind for Authentication {
             return Ok(Vec::new());
         };
         let auto_mode = cluster.compute_config().is_some_and(|compute| compute.enabled == Some(true));
-        let phase = eks::follow_update::<Self>(scope, scope.cluster_name(), Phase::Ready, |request| request).await?;
+        let phase = eks::follow_update::<Self>(scope, scope.cluster_name(), Phase::Ready).await?;
         let state = Self { access_entries: eks::takes_access_entries(cluster) };
         Ok(vec![Live { phase, ..scope.untagged(scope.cluster_name(), state, auto_mode) }])
     }

@@ -218,7 +218,7 @@ impl Kind for Cluster {
             _ => Phase::Updating,
         };
         let name = scope.cluster_name();
-        let phase = eks::follow_update::<Self>(scope, name, phase, |request| request).await?;
+        let phase = eks::follow_update::<Self>(scope, name, phase).await?;
         let state = Self::of(cluster)?;
         let upgrade_wanted = state.version < scope.spec.control_plane.version && phase.takes_changes();
         let findings = if upgrade_wanted { findings(scope, state.version.next()).await? } else { Vec::new() };

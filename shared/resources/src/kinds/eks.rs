@@ -1,16 +1,14 @@
 //! What the EKS kinds share.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use aws_sdk_eks::{
-    operation::describe_update::builders::DescribeUpdateFluentBuilder,
-    types::{AuthenticationMode, Cluster, UpdateStatus},
-};
-use drover_cloud::{Result, ResultExt};
+use aws_sdk_eks::types::{AuthenticationMode, Cluster, UpdateStatus};
+use drover_cloud::{Error, Result, ResultExt};
 use drover_spec::Pairs;
+use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::listed;
+use super::{Addon, ManagedGroup, listed};
 use crate::{Kind, Phase, Scope, kind::TagEdit, planner::address};
 
 pub fn pairs(map: Option<&HashMap<String, String>>) -> Pairs {
@@ -38,25 +36,29 @@ pub async fn retag(scope: &Scope<'_>, arn: &str, edit: &TagEdit) -> Result<()> {
     Ok(())
 }
 
+/// What the updates that we started say of their resources, by address. One that succeeded says nothing.
+pub async fn read_updates(scope: &Scope<'_>) -> Result<BTreeMap<String, Phase>> {
+    let each = scope.memory.updates.iter().map(async |(address, id)| {
+        let named = |kind: &str| Some(address.strip_prefix(kind)?.strip_prefix('/')?.to_owned());
+        let request = scope.aws.eks().describe_update().name(scope.cluster_name()).update_id(id);
+        let request = request.set_nodegroup_name(named(ManagedGroup::NAME)).set_addon_name(named(Addon::NAME));
+        let phase =
+            request.send().await.found()?.and_then(|reply| reply.update).and_then(|update| match update.status()? {
+                UpdateStatus::InProgress => Some(Phase::Updating),
+                UpdateStatus::Failed | UpdateStatus::Cancelled => Some(Phase::UpdateFailed(reasons(
+                    "the update failed",
+                    update.errors().iter().map(|error| error.error_message()),
+                ))),
+                _ => None,
+            });
+        Ok::<_, Error>(phase.map(|phase| (address.clone(), phase)))
+    });
+    Ok(try_join_all(each).await?.into_iter().flatten().collect())
+}
+
 /// Refines `phase` by the update that we last started: a status turns to updating late, and hides a failure.
-pub async fn follow_update<K: Kind>(
-    scope: &Scope<'_>,
-    name: &str,
-    phase: Phase,
-    narrow: impl FnOnce(DescribeUpdateFluentBuilder) -> DescribeUpdateFluentBuilder,
-) -> Result<Phase> {
-    let Some(id) = scope.memory.updates.get(&address::<K>(name)).filter(|_| phase.takes_changes()) else {
-        return Ok(phase);
-    };
-    let request = narrow(scope.aws.eks().describe_update().name(scope.cluster_name()).update_id(id));
-    let Some(update) = request.send().await.found()?.and_then(|reply| reply.update) else { return Ok(phase) };
-    Ok(match update.status() {
-        Some(UpdateStatus::InProgress) => Phase::Updating,
-        Some(UpdateStatus::Failed | UpdateStatus::Cancelled) => {
-            Phase::UpdateFailed(reasons("the update failed", update.errors().iter().map(|error| error.error_message())))
-        }
-        _ => phase,
-    })
+pub async fn follow_update<K: Kind>(scope: &Scope<'_>, name: &str, phase: Phase) -> Result<Phase> {
+    Ok(scope.updates().await?.get(&address::<K>(name)).filter(|_| phase.takes_changes()).cloned().unwrap_or(phase))
 }
 
 /// `summary`, followed by EKS's own words.

@@ -70,7 +70,7 @@ impl Kind for Hooks {
         let each = plain.map(async |group| {
             let name = group.auto_scaling_group_name().unwrap_or_default();
             let request = scope.aws.autoscaling().describe_lifecycle_hooks().auto_scaling_group_name(name);
-            let reply = request.send().await.unless(|error| error.says("ValidationError", "not found"))?;
+            let reply = request.send().await.found()?;
             let hooks = reply.and_then(|reply| reply.lifecycle_hooks).into_iter().flatten().filter_map(|hook| {
                 let name = hook.lifecycle_hook_name.filter(|name| name.starts_with(PREFIX))?;
                 Some((

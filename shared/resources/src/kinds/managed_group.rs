@@ -90,7 +90,7 @@ impl ManagedGroup {
             Some(NodegroupStatus::Deleting) => Phase::Deleting,
             _ => Phase::Updating,
         };
-        let phase = eks::follow_update::<Self>(scope, &name, phase, |request| request.nodegroup_name(&name)).await?;
+        let phase = eks::follow_update::<Self>(scope, &name, phase).await?;
         let mut state = Self::of(&group, &tags);
         // The autoscaler writes to the Auto Scaling group, and EKS hears of it late.
         state.sizes.desired = scaling.map_or(state.sizes.desired, |scaling| Sizes::of(scaling).desired);

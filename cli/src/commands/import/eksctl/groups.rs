@@ -31,8 +31,11 @@ pub fn convert(mut keys: Keys, managed: bool, index: usize, aliases: &SubnetAlia
     keys.copy(SAME, &mut group);
     let id = |name: Value| aliases.iter().find(|(alias, _)| name == **alias).map_or(name.clone(), |(_, id)| id.clone());
     group["subnets"] = items(keys.carry("subnets")).into_iter().map(id).collect();
-    if group["tags"].as_object_mut().and_then(|tags| tags.remove(AUTOSCALER_TAG)).is_some() {
-        keys.note(&format!("tags.{AUTOSCALER_TAG}"), Fate::Changed, "`autoscaling`, which is on, sets this tag");
+    if let Some(enabled) = group["tags"].as_object_mut().and_then(|tags| tags.remove(AUTOSCALER_TAG)) {
+        keys.note(&format!("tags.{AUTOSCALER_TAG}"), Fate::Changed, "`autoscaling` decides on this tag");
+        if enabled == false || enabled == "false" {
+            group["autoscaling"] = false.into();
+        }
     }
     sizes(&mut keys, &mut group);
     capacity(&mut keys, &mut group);
@@ -50,7 +53,9 @@ fn sizes(keys: &mut Keys, group: &mut Value) {
     let desired = keys.change("desiredCapacity", "it is the first size; write `size` to hold the group at it");
     let (min, max) = (keys.carry("minSize"), keys.carry("maxSize"));
     let fewest = or(or(min, desired.clone()), max.as_u64().unwrap_or(2).min(2));
-    group["maxSize"] = or(or(max, desired.clone()), fewest.clone());
+    let most = or(or(max, desired.clone()), fewest.clone());
+    // EKS takes no maximum of zero.
+    group["maxSize"] = if most == 0 { 1.into() } else { most };
     group["initialSize"] = if desired == fewest { Value::Null } else { desired };
     group["minSize"] = fewest;
 }

@@ -93,9 +93,10 @@ pub fn service_accounts(iam: &mut Keys) -> Vec<Value> {
                 let mut metadata = account.section("metadata");
                 let name = match switch(account.peek("roleOnly")) {
                     Some(true) => metadata.carry("name"),
-                    _ => {
-                        metadata.change("name", "Drover makes the role; make and annotate the service account yourself")
-                    }
+                    _ => metadata.change(
+                        "name",
+                        "Drover makes the role; make the service account yourself, and Drover annotates it",
+                    ),
                 };
                 account.carry("roleOnly");
                 (name, metadata.carry("namespace"), policies(&mut account, "attachPolicyARNs", "attachPolicy"))

@@ -125,6 +125,9 @@ impl<'a> Keys<'a> {
     }
 
     pub fn list(&mut self, key: &str) -> Vec<Self> {
+        if self.peek(key).is_object() {
+            self.refuse(key, "a list was expected");
+        }
         self.entries(key).into_iter().map(|(_, keys)| keys).collect()
     }
 
