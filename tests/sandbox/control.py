@@ -33,7 +33,8 @@ def calls(cluster: str | None = None, since: float = 0) -> list[Json]:
 @command
 def requests(cluster: str) -> list[Json]:
     """The cluster's writes, with their parameters as botocore names them."""
-    found = (c for c in journal.calls if c.write and c.service not in ("s3", "sqs", "states") and c.concerns(cluster))
+    own = ("events", "s3", "sqs", "states")
+    found = (c for c in journal.calls if c.write and c.service not in own and c.concerns(cluster))
     return [{"action": call.action, "params": call.params, "error": call.error} for call in found]
 
 

@@ -123,6 +123,9 @@ async fn what_stops_a_rotation_is_named_and_leaves_the_old_nodes_serving() {
         .flat_map(|rule| &mut rule.resources)
         .for_each(|it| it.retain(|kind| kind != "pods"));
     scene.rest().await;
+    // The request also wakes `reconcile`, which would give the right back.
+    let refusal = Fault::fail(400, "InvalidRequestException", "Not now").on("eks", "DescribeCluster").by("reconcile");
+    let no_repair = scene.inject(refusal.until_withdrawn()).await;
     roles.replace(&role.name_any(), &Default::default(), &blind).await.unwrap();
     scene.fail_launches(Some("We currently do not have sufficient m5.large capacity.")).await;
     scene.drover(&["rotate", &scene.name, "--node", &old[1].node]).await;
@@ -131,6 +134,7 @@ async fn what_stops_a_rotation_is_named_and_leaves_the_old_nodes_serving() {
         .await;
     assert_eq!(scene.size(fleet).await.0, 2);
     roles.replace(&role.name_any(), &Default::default(), &role).await.unwrap();
+    no_repair.withdraw().await;
 
     // AWS's own reason is shown, and cancelling gives back the unit that it could not fill.
     scene.blocked_by("We currently do not have sufficient m5.large capacity.").await;
